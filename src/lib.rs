@@ -1,0 +1,1 @@
+//! The Logboom node.
