@@ -49,6 +49,11 @@ pub struct LogEnd {
 #[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
+impl Timestamp {
+    /// What a record without a timestamp carries.
+    pub const NONE: Timestamp = Timestamp(-1);
+}
+
 /// Tells a topic from an earlier or later one of the same name.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[display("{}", Base64Uuid(*_0))]

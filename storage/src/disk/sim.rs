@@ -1,0 +1,354 @@
+//! A disk in memory that takes simulated time and fails on demand. The same seed gives the same run.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, IoSlice};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use super::sim_tree::{FileChange, Inode, Tree};
+use super::{Disk, File, Op, failure};
+
+/// Clones share one disk. Its workers are tokio tasks.
+#[derive(Clone)]
+pub struct SimDisk(Arc<Mutex<State>>);
+
+struct State {
+    tree: Tree,
+    rng: SmallRng,
+    /// Counts kills. What an earlier process began or opened has no effect on the disk.
+    process: u64,
+    workers: Vec<AbortHandle>,
+    locks: BTreeMap<Inode, Weak<()>>,
+    operations: u64,
+    syncs: u64,
+    written_bytes: u64,
+    freeze_at: Option<u64>,
+    stall_until: Option<Instant>,
+    ignore_syncs: bool,
+    fail_next_sync: bool,
+    full: bool,
+}
+
+impl SimDisk {
+    pub fn new(seed: u64) -> SimDisk {
+        SimDisk(Arc::new(Mutex::new(State {
+            tree: Tree::new(),
+            rng: SmallRng::seed_from_u64(seed),
+            process: 0,
+            workers: Vec::new(),
+            locks: BTreeMap::new(),
+            operations: 0,
+            syncs: 0,
+            written_bytes: 0,
+            freeze_at: None,
+            stall_until: None,
+            ignore_syncs: false,
+            fail_next_sync: false,
+            full: false,
+        })))
+    }
+
+    /// Ends the process, as `kill -9` does: workers stop and locks are released. The page cache survives.
+    pub fn kill(&self) {
+        let workers = {
+            let mut state = self.0.lock();
+            state.process += 1;
+            state.locks.clear();
+            (state.freeze_at, state.stall_until) = (None, None);
+            std::mem::take(&mut state.workers)
+        };
+        workers.iter().for_each(AbortHandle::abort);
+    }
+
+    /// Kills the process, then drops, keeps or tears each change that was not synced.
+    pub fn power_cut(&self) {
+        self.kill();
+        let state = &mut *self.0.lock();
+        state.tree.power_cut(&mut state.rng);
+    }
+
+    /// Kills the process and empties the disk.
+    pub fn wipe(&self) {
+        self.kill();
+        self.0.lock().tree = Tree::new();
+    }
+
+    /// Makes every later sync report success and do nothing.
+    pub fn ignore_syncs(&self) {
+        self.0.lock().ignore_syncs = true;
+    }
+
+    /// Fails the next sync of a file as Linux does: its changes stay readable, but no later sync writes them.
+    pub fn fail_next_sync(&self) {
+        self.0.lock().fail_next_sync = true;
+    }
+
+    /// While the disk is full, a write that would grow a file is cut short and fails.
+    pub fn set_full(&self, full: bool) {
+        self.0.lock().full = full;
+    }
+
+    /// Holds up every operation that starts within `duration`, until it has passed.
+    pub fn stall(&self, duration: Duration) {
+        self.0.lock().stall_until = Some(Instant::now() + duration);
+    }
+
+    /// Lets this many more operations finish and hangs the rest until a kill, to place a crash exactly.
+    pub fn freeze_after(&self, operations: u64) {
+        let mut state = self.0.lock();
+        state.freeze_at = Some(state.operations + operations);
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let state = self.0.lock();
+        state.freeze_at == Some(state.operations)
+    }
+
+    /// Flips a bit, counted from the file's start, in both the page cache and the device.
+    pub fn flip_bit(&self, path: &Path, bit: u64) {
+        let tree = &mut self.0.lock().tree;
+        let file = tree.find(path).and_then(|inode| tree.file(inode)).expect("the file exists");
+        for bytes in [&mut file.visible, &mut file.durable] {
+            if let Some(byte) = bytes.get_mut((bit / 8) as usize) {
+                *byte ^= 1 << (bit % 8);
+            }
+        }
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.0.lock().operations
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().syncs
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.0.lock().written_bytes
+    }
+
+    /// Lets time pass, then acts in one step, unless `process` has been killed by then.
+    fn act_as<'a, T>(
+        &'a self,
+        process: u64,
+        action: &'static str,
+        path: &'a Path,
+        act: impl FnOnce(&mut State) -> io::Result<T> + Send + 'a,
+    ) -> Op<'a, T> {
+        Box::pin(async move {
+            let delay = self.0.lock().delay(action);
+            if delay.is_zero() {
+                tokio::task::yield_now().await
+            } else {
+                tokio::time::sleep(delay).await
+            }
+            if self.is_frozen() {
+                std::future::pending::<()>().await;
+            }
+            let mut state = self.0.lock();
+            if state.process != process {
+                return Err(failure(action, path, io::Error::other("the process was killed")));
+            }
+            state.operations += 1;
+            act(&mut state).map_err(|cause| failure(action, path, cause))
+        })
+    }
+
+    fn act<'a, T>(
+        &'a self,
+        action: &'static str,
+        path: &'a Path,
+        act: impl FnOnce(&mut State) -> io::Result<T> + Send + 'a,
+    ) -> Op<'a, T> {
+        let process = self.0.lock().process;
+        self.act_as(process, action, path, act)
+    }
+
+    fn handle(&self, state: &mut State, path: &Path, inode: Inode) -> io::Result<Arc<dyn File>> {
+        state.tree.file(inode)?;
+        Ok(Arc::new(SimFile { disk: self.clone(), process: state.process, inode, path: path.into() }))
+    }
+}
+
+impl State {
+    /// Tokio's clock counts whole milliseconds, so most operations other than syncs take none.
+    fn delay(&mut self, action: &str) -> Duration {
+        let millis = if action == "sync" { self.rng.random_range(1..=3) } else { self.rng.random_range(0..4) / 3 };
+        let stall = self.stall_until.map(|until| until.saturating_duration_since(Instant::now()));
+        Duration::from_millis(millis) + stall.unwrap_or_default()
+    }
+
+    fn sync(&mut self, sync: impl FnOnce(&mut Tree) -> io::Result<()>) -> io::Result<()> {
+        self.syncs += 1;
+        if self.ignore_syncs { Ok(()) } else { sync(&mut self.tree) }
+    }
+}
+
+impl Disk for SimDisk {
+    fn spawn(&self, _name: &str, worker: BoxFuture<'static, ()>) {
+        let worker = tokio::spawn(worker).abort_handle();
+        let workers = &mut self.0.lock().workers;
+        workers.retain(|worker| !worker.is_finished());
+        workers.push(worker);
+    }
+
+    fn open<'a>(&'a self, path: &'a Path) -> Op<'a, Arc<dyn File>> {
+        self.act("open", path, move |state| state.tree.find(path).and_then(|inode| self.handle(state, path, inode)))
+    }
+
+    fn create<'a>(&'a self, path: &'a Path) -> Op<'a, Arc<dyn File>> {
+        self.act("create", path, move |state| {
+            state.tree.create_file(path).and_then(|inode| self.handle(state, path, inode))
+        })
+    }
+
+    fn create_dir_all<'a>(&'a self, path: &'a Path) -> Op<'a> {
+        self.act("create", path, move |state| state.tree.create_dir_all(path))
+    }
+
+    fn list<'a>(&'a self, path: &'a Path) -> Op<'a, Vec<String>> {
+        self.act("list", path, move |state| Ok(state.tree.find_dir(path)?.visible.keys().cloned().collect()))
+    }
+
+    fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Op<'a> {
+        self.act("rename", from, move |state| state.tree.rename(from, to))
+    }
+
+    fn remove<'a>(&'a self, path: &'a Path) -> Op<'a> {
+        self.act("remove", path, move |state| state.tree.remove(path))
+    }
+
+    fn remove_dir<'a>(&'a self, path: &'a Path) -> Op<'a> {
+        self.remove(path)
+    }
+
+    fn sync_dir<'a>(&'a self, path: &'a Path) -> Op<'a> {
+        self.act("sync", path, move |state| state.sync(|tree| tree.find_dir(path).map(|dir| dir.sync())))
+    }
+
+    fn sync_file_system<'a>(&'a self, path: &'a Path) -> Op<'a> {
+        self.act("sync", path, move |state| state.sync(|tree| tree.find(path).map(|_| tree.sync())))
+    }
+
+    fn lock_dir<'a>(&'a self, path: &'a Path) -> Op<'a, Box<dyn Send + Sync>> {
+        self.act("lock", path, move |state| {
+            let holder = state.locks.entry(state.tree.find(path)?).or_default();
+            if holder.strong_count() > 0 {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            let guard = Arc::new(());
+            *holder = Arc::downgrade(&guard);
+            Ok(Box::new(guard) as _)
+        })
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    process: u64,
+    inode: Inode,
+    path: PathBuf,
+}
+
+impl SimFile {
+    fn act<'a, T>(
+        &'a self,
+        action: &'static str,
+        act: impl FnOnce(&mut State) -> io::Result<T> + Send + 'a,
+    ) -> Op<'a, T> {
+        self.disk.act_as(self.process, action, &self.path, act)
+    }
+}
+
+impl File for SimFile {
+    fn size(&self) -> Op<'_, u64> {
+        self.act("measure", |state| Ok(state.tree.file(self.inode)?.visible.len() as u64))
+    }
+
+    fn read_at(&self, position: u64, length: usize) -> Op<'_, Bytes> {
+        self.act("read", move |state| {
+            let rest = state.tree.file(self.inode)?.visible.get(position as usize..).unwrap_or_default();
+            Ok(Bytes::copy_from_slice(&rest[..length.min(rest.len())]))
+        })
+    }
+
+    fn write_at<'a>(&'a self, position: u64, parts: &'a [IoSlice<'a>]) -> Op<'a> {
+        self.act("write", move |state| {
+            let mut bytes = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
+            let (file, position) = (state.tree.file(self.inode)?, position as usize);
+            let refused = state.full && position + bytes.len() > file.visible.len();
+            if refused {
+                bytes.truncate(bytes.len() / 2);
+            }
+            state.written_bytes += bytes.len() as u64;
+            file.change(FileChange::Write { position, bytes });
+            if refused { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        })
+    }
+
+    fn set_size(&self, size: u64) -> Op<'_> {
+        self.act("resize", move |state| {
+            state.tree.file(self.inode).map(|file| file.change(FileChange::Resize(size as usize)))
+        })
+    }
+
+    fn sync(&self) -> Op<'_> {
+        self.act("sync", |state| {
+            if std::mem::take(&mut state.fail_next_sync) {
+                state.tree.file(self.inode)?.unsynced.clear();
+                return Err(io::Error::other("Input/output error"));
+            }
+            state.sync(|tree| tree.file(self.inode).map(|file| file.sync()))
+        })
+    }
+
+    fn drop_cache(&self) -> Op<'_> {
+        self.act("drop the cache of", |state| state.tree.file(self.inode).map(|file| file.drop_cache()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::disk::{read_file, replace_file};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_power_cut_drops_keeps_or_tears_only_what_was_not_synced() {
+        let (path, mut outcomes) = (Path::new("/file"), BTreeSet::new());
+        for seed in 0..100 {
+            let disk = SimDisk::new(seed);
+            replace_file(&disk, path, b"synced").await.unwrap();
+            disk.open(path).await.unwrap().write_at(6, &[IoSlice::new(&[7; 2000])]).await.unwrap();
+            disk.power_cut();
+            let bytes = read_file(&disk, path).await.unwrap().unwrap();
+            assert!(bytes.starts_with(b"synced"));
+            outcomes.insert(bytes.iter().filter(|&&byte| byte == 7).count());
+        }
+        assert!(outcomes.contains(&0) && outcomes.contains(&2000) && outcomes.len() > 2, "{outcomes:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replaced_file_is_old_or_new_wherever_the_power_fails() {
+        let (path, mut outcomes) = (Path::new("/file"), BTreeSet::new());
+        for seed in 0..140 {
+            let disk = SimDisk::new(seed);
+            replace_file(&disk, path, b"the old").await.unwrap();
+            disk.freeze_after(seed % 7);
+            let done = tokio::time::timeout(Duration::from_secs(1), replace_file(&disk, path, b"new")).await.is_ok();
+            disk.power_cut();
+            outcomes.insert((done, String::from_utf8(read_file(&disk, path).await.unwrap().unwrap()).unwrap()));
+        }
+        assert_eq!(outcomes, [(false, "the old".into()), (false, "new".into()), (true, "new".into())].into());
+    }
+}
