@@ -1,1 +1,7 @@
 //! Logboom's metadata quorum: records, the image they replay into, and the controller.
+
+pub mod cluster;
+mod ids;
+
+pub use cluster::{Image, SlotOwner};
+pub use ids::{BrokerEpoch, ClusterId, NodeId, PartitionEpoch, Slot, SlotEpoch, Version};

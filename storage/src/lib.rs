@@ -4,6 +4,8 @@ mod batch;
 pub mod codec;
 pub mod disk;
 mod ids;
+mod loss;
 
 pub use batch::{Batch, BatchBuilder, BatchError, BatchRules, Compression, Record, ValidBatch};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
+pub use loss::{Loss, LossKind};

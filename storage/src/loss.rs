@@ -1,0 +1,22 @@
+//! What recovery owns up to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{LogEnd, PartitionId};
+
+/// A log that may lack records which it once reported as stored. Its replica must not lead as if it were complete.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    pub partition: PartitionId,
+    pub kind: LossKind,
+    /// Where the log ends now.
+    pub end: LogEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LossKind {
+    /// A buffered log did not stop cleanly, so its last writes may never have reached the disk.
+    Unsynced,
+    /// Synced data is corrupt or missing, and the log was cut back to its last good batch.
+    Damaged,
+}
