@@ -1,7 +1,36 @@
-//! An async Kafka client.
+//! An async Kafka client, in three layers.
+//!
+//! - A [`Connection`] carries any request to one broker.
+//! - A [`Client`] knows a cluster. It finds the leader or coordinator for a request, and tries again when that fails.
+//! - A [`Producer`] writes to one partition through a client, once and in order.
+//!
+//! The network, the wall clock and chance all come from an [`env::Env`], so the client also runs under a simulator.
+//! It needs brokers that speak the protocol of Kafka 3.0 or later.
 
 mod address;
+mod admin;
+mod client;
+mod connection;
 pub mod env;
+mod error;
+mod fetch;
+mod offsets;
+mod producer;
+pub mod records;
 mod tcp;
 
 pub use address::{Address, BadAddress};
+pub use admin::NewTopic;
+pub use client::{Client, Leader, Options, TopicPartition};
+pub use connection::Connection;
+pub use error::Error;
+pub use fetch::Position;
+pub use offsets::Member;
+pub use producer::{Acks, Producer};
+
+use kafka_protocol::protocol::StrBytes;
+
+/// Copies text into one of the protocol's string types.
+pub fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
