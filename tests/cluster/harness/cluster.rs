@@ -1,0 +1,133 @@
+//! Several nodes, and what they say about themselves.
+
+use kafka_protocol::messages::DescribeQuorumRequest;
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
+use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use logboom_client::env::Env;
+use logboom_client::{Address, Client, Connection, NewTopic, Options, TopicPartition, text};
+
+use super::{Node, PATIENCE, Partition, connect, eventually, metadata, test_name};
+
+/// Names a running single-node Apache Kafka, to stand in for [`Cluster::lone`].
+const ORACLE: &str = "LOGBOOM_TEST_KAFKA";
+
+pub struct Cluster {
+    pub nodes: Vec<Node>,
+    oracle: Option<Address>,
+}
+
+impl Cluster {
+    /// Voters with these ids, none of them started.
+    pub fn plan(ids: impl IntoIterator<Item = i32>, settings: &[&str]) -> Cluster {
+        let mut nodes: Vec<_> = ids.into_iter().map(Node::new).collect();
+        let peers = (nodes.len() > 1).then(|| nodes.iter().map(Node::as_peer).collect::<Vec<_>>().join(","));
+        for node in &mut nodes {
+            node.peers = peers.clone();
+            node.settings = settings.iter().map(|&setting| setting.to_owned()).collect();
+        }
+        Cluster { nodes, oracle: None }
+    }
+
+    /// Nodes 1 to `size`, serving. Each setting is `key=value`.
+    pub async fn start(size: i32, settings: &[&str]) -> Cluster {
+        let mut cluster = Cluster::plan(1..=size, settings);
+        cluster.start_all().await;
+        cluster
+    }
+
+    /// Node 1 alone, for a test whose every expectation also holds for Apache Kafka. Such a test may share its
+    /// broker, so it names topics and groups after [`test_name`].
+    pub async fn lone() -> Cluster {
+        match std::env::var(ORACLE) {
+            Ok(address) => Cluster { nodes: Vec::new(), oracle: Some(address.parse().unwrap()) },
+            Err(_) => Cluster::start(1, &[]).await,
+        }
+    }
+
+    /// Starts every node, and waits until each lists all the others.
+    pub async fn start_all(&mut self) {
+        self.nodes.iter_mut().for_each(Node::start);
+        self.has_brokers(self.nodes.len()).await;
+    }
+
+    /// Waits until every node lists `count` brokers.
+    pub async fn has_brokers(&self, count: usize) {
+        for node in &self.nodes {
+            let connection = node.connect().await;
+            let listed = async || (metadata(&connection, &[]).await.brokers.len() == count).then_some(());
+            eventually(&format!("node {} lists {count} brokers", node.id), listed).await;
+        }
+    }
+
+    pub fn node(&mut self, id: i32) -> &mut Node {
+        self.nodes.iter_mut().find(|node| node.id == id).expect("no such node")
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        self.nodes.iter().map(Node::address).chain(self.oracle.clone()).collect()
+    }
+
+    /// A new client, which keeps trying for as long as a test waits for anything.
+    pub fn client(&self) -> Client {
+        Client::new(Env::real(), self.addresses(), Options { retry_for: PATIENCE, ..crate::support::prompt() })
+    }
+
+    /// A new connection to the first node.
+    pub async fn connect(&self) -> Connection {
+        connect(&self.addresses()[0]).await
+    }
+
+    /// Creates a topic named after the test, and returns its first partition.
+    pub async fn topic(&self, shape: impl FnOnce(NewTopic) -> NewTopic) -> Partition {
+        self.create(shape(NewTopic::new(&test_name()))).await
+    }
+
+    /// Creates a topic, and returns its first partition.
+    pub async fn create(&self, topic: NewTopic) -> Partition {
+        let name = topic.0.name.to_string();
+        // Patient, since a second attempt would find that the topic exists.
+        Client::new(Env::real(), self.addresses(), Options::default()).create_topic(topic).await.unwrap();
+        self.partition(&name, 0).await
+    }
+
+    /// Waits until the partition's leader serves it, and connects to that leader.
+    pub async fn partition(&self, topic: &str, index: i32) -> Partition {
+        Partition::reach(&self.client(), TopicPartition::new(topic, index)).await
+    }
+
+    /// Waits until some node describes the partition in a way that passes the test.
+    pub async fn partition_becomes(
+        &self,
+        partition: &TopicPartition,
+        what: &str,
+        test: impl Fn(&MetadataResponsePartition) -> bool,
+    ) -> MetadataResponsePartition {
+        let client = self.client();
+        eventually(&format!("{partition} {what}"), async || {
+            let topic = client.describe_topic(&partition.topic).await.unwrap();
+            topic.partitions.into_iter().find(|state| state.partition_index == partition.index && test(state))
+        })
+        .await
+    }
+
+    /// The metadata quorum, once it has a leader.
+    pub async fn quorum(&self) -> Quorum {
+        let client = self.client();
+        eventually("the quorum has a leader", async || {
+            let quorum = client.ask_any(&describe_quorum()).await.ok()?.topics.pop()?.partitions.pop()?;
+            (quorum.error_code == 0 && quorum.leader_id.0 >= 0).then_some(quorum)
+        })
+        .await
+    }
+
+    /// The active controller. Metadata does not tell: it names any live broker.
+    pub async fn controller(&self) -> i32 {
+        self.quorum().await.leader_id.0
+    }
+}
+
+pub fn describe_quorum() -> DescribeQuorumRequest {
+    let log = TopicData::default().with_topic_name(text("__cluster_metadata"));
+    DescribeQuorumRequest::default().with_topics(vec![log.with_partitions(vec![PartitionData::default()])])
+}
