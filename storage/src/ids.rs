@@ -52,6 +52,10 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// What a record without a timestamp carries.
     pub const NONE: Timestamp = Timestamp(-1);
+
+    pub(crate) fn or(self, fallback: Timestamp) -> Timestamp {
+        if self.0 < 0 { fallback } else { self }
+    }
 }
 
 /// Tells a topic from an earlier or later one of the same name.

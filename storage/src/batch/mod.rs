@@ -74,8 +74,8 @@ impl Batch {
             return Err(BatchError::OldFormat { magic });
         }
         let header = *bytes.first_chunk().ok_or(BatchError::Corrupt("it ends within its header"))?;
-        let size = Batch::claimed_size(&header).filter(|&size| size <= bytes.len());
-        let size = size.ok_or(BatchError::Corrupt("its length does not fit its bytes"))?;
+        let size = Extent::peek(&header).map(|extent| extent.size).filter(|&size| size <= bytes.len());
+        let size = size.ok_or(BatchError::Corrupt("its length or its offsets are impossible"))?;
         let mut batch = Batch { header, body: Bytes::new() };
         if header[MAGIC] != FORMAT {
             return Err(BatchError::Corrupt("its format is unknown"));
@@ -86,18 +86,9 @@ impl Batch {
         if Compression::from_id(batch.attributes() & CODEC).is_none() {
             return Err(BatchError::Corrupt("its compression codec is unknown"));
         }
-        if batch.base_offset().0.checked_add(batch.offset_count()).is_none() {
-            return Err(BatchError::Corrupt("its offsets overflow"));
-        }
         bytes.advance(Batch::HEADER_BYTES);
         batch.body = bytes.split_to(size - Batch::HEADER_BYTES);
         Ok(batch)
-    }
-
-    /// The size of the batch that `bytes` begin with, if they hold a header that gives a possible one.
-    pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
-        let length = i32::from_be_bytes(*bytes.get(LENGTH..Batch::HEADER_BYTES)?.first_chunk()?);
-        Some(usize::try_from(length).ok()? + LEADER_EPOCH).filter(|&size| size >= Batch::HEADER_BYTES)
     }
 
     pub fn header(&self) -> &[u8; Batch::HEADER_BYTES] {
@@ -163,6 +154,11 @@ impl Batch {
         self.set(LEADER_EPOCH, epoch.0.to_be_bytes());
     }
 
+    /// Copies the body, so that it does not keep alive the larger buffer that it arrived in.
+    pub(crate) fn detach(&mut self) {
+        self.body = Bytes::copy_from_slice(&self.body);
+    }
+
     fn offset_count(&self) -> i64 {
         i64::from(i32::from_be_bytes(self.field(LAST_OFFSET_DELTA))) + 1
     }
@@ -189,6 +185,24 @@ impl Batch {
         self.set(LENGTH, length.to_be_bytes());
         let crc = crc32c::crc32c_append(crc32c::crc32c(&self.header[ATTRIBUTES..]), &self.body);
         self.set(CRC, crc.to_be_bytes());
+    }
+}
+
+/// The offsets and bytes that a batch claims to span, going by its header alone.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub base: Offset,
+    pub end: Offset,
+    pub size: usize,
+}
+
+impl Extent {
+    pub fn peek(bytes: &[u8]) -> Option<Extent> {
+        let batch = Batch { header: *bytes.first_chunk()?, body: Bytes::new() };
+        let size = usize::try_from(i32::from_be_bytes(batch.field(LENGTH))).ok()? + LEADER_EPOCH;
+        let base = batch.base_offset();
+        let end = Offset(base.0.checked_add(batch.offset_count())?);
+        (size >= Batch::HEADER_BYTES).then_some(Extent { base, end, size })
     }
 }
 

@@ -1,0 +1,89 @@
+//! Keeping files open, syncing them and removing them, when there may be very many.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::disk::{Disk, File, if_found};
+
+/// Beyond this many files, one sync of the file system is faster than a sync of each.
+const MAX_SINGLE_SYNCS: usize = 256;
+
+/// Marks a file that only waits for [`sweep`].
+pub const DELETED: &str = "deleted";
+
+/// A writer's open files. When there are too many, the half that was used longest ago is closed.
+pub struct OpenFiles {
+    pub disk: Arc<dyn Disk>,
+    limit: usize,
+    uses: u64,
+    open: FxHashMap<OsString, (Arc<dyn File>, u64)>,
+}
+
+impl OpenFiles {
+    pub fn new(disk: Arc<dyn Disk>, limit: usize) -> OpenFiles {
+        OpenFiles { disk, limit: limit.max(1), uses: 0, open: FxHashMap::default() }
+    }
+
+    /// Creates the file if it is missing.
+    pub async fn get(&mut self, path: PathBuf) -> io::Result<Arc<dyn File>> {
+        self.uses += 1;
+        if let Some((file, used)) = self.open.get_mut(path.as_os_str()) {
+            *used = self.uses;
+            return Ok(file.clone());
+        }
+        if self.open.len() >= self.limit {
+            let mut uses: Vec<u64> = self.open.values().map(|(_, used)| *used).collect();
+            let (_, &mut median, _) = uses.select_nth_unstable(self.limit / 2);
+            self.open.retain(|_, (_, used)| *used > median);
+        }
+        let file = self.disk.create(&path).await?;
+        self.open.insert(path.into(), (file.clone(), self.uses));
+        Ok(file)
+    }
+
+    /// Renames a file or directory. What was open under the old name must not answer to that name again.
+    pub async fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.open.retain(|path, _| !Path::new(path).starts_with(from));
+        self.disk.rename(from, to).await
+    }
+}
+
+/// Files and directories to sync.
+#[derive(Default)]
+pub struct Unsynced {
+    pub files: Vec<PathBuf>,
+    pub dirs: BTreeSet<PathBuf>,
+}
+
+impl Unsynced {
+    /// Skips what has been removed in the meantime. `root` is any directory on the same file system.
+    pub async fn sync(self, disk: &dyn Disk, root: &Path) -> io::Result<()> {
+        if self.files.len() > MAX_SINGLE_SYNCS {
+            return disk.sync_file_system(root).await;
+        }
+        for path in &self.files {
+            if let Some(file) = if_found(disk.open(path).await)? {
+                file.sync().await?;
+            }
+        }
+        for dir in &self.dirs {
+            if_found(disk.sync_dir(dir).await)?;
+        }
+        Ok(())
+    }
+}
+
+/// Removes the files marked as deleted. Removing a large file is slow, so a writer only marks it.
+pub async fn sweep(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    for name in if_found(disk.list(dir).await)?.unwrap_or_default() {
+        if Path::new(&name).extension().is_some_and(|extension| extension == DELETED) {
+            if_found(disk.remove(&dir.join(name)).await)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Segment files in Kafka's format. `<base offset>.log` holds batches end to end, with no gap in their offsets.
+//!
+//! The two indexes beside it are only hints. They have no checksum, so a reader checks each entry that it uses against
+//! the batch it names, and reads from the segment's start if the two disagree.
+
+mod files;
+mod index;
+mod reader;
+mod recovery;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, LogConfig, Offset, Timestamp};
+
+pub(crate) use files::{OpenFiles, Unsynced, sweep};
+pub(crate) use index::TimeEntry;
+pub use reader::ReadError;
+pub(crate) use reader::SegmentReader;
+pub(crate) use writer::Segments;
+
+/// An index entry has 31 bits for its position, and 31 for its distance from the base offset.
+const INDEX_RANGE: u64 = i32::MAX as u64;
+
+/// The files of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 3] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Kind::Log => "log",
+            Kind::OffsetIndex => "index",
+            Kind::TimeIndex => "timeindex",
+        }
+    }
+
+    pub fn path(self, dir: &Path, base: Offset) -> PathBuf {
+        dir.join(format!("{:020}.{}", base.0, self.extension()))
+    }
+
+    fn parse(name: &str) -> Option<(Offset, Kind)> {
+        let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+        Some((Offset(digits.parse().ok()?), Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?))
+    }
+}
+
+/// What is known of a segment without opening its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub base: Offset,
+    pub end: Offset,
+    /// The size of each file, by `Kind`.
+    sizes: [u64; 3],
+    /// The first batch that has the greatest timestamp.
+    pub newest: TimeEntry,
+    /// What the indexes' last entries hold.
+    indexed_position: u64,
+    indexed_timestamp: Timestamp,
+    /// The first batch's time, from which the segment's age counts.
+    first_time: Timestamp,
+    /// The broker's time at the last append.
+    written_at: Timestamp,
+}
+
+impl Segment {
+    fn new(base: Offset) -> Segment {
+        Segment {
+            base,
+            end: base,
+            sizes: [0; 3],
+            newest: TimeEntry::NONE,
+            indexed_position: 0,
+            indexed_timestamp: Timestamp::NONE,
+            first_time: Timestamp::NONE,
+            written_at: Timestamp::NONE,
+        }
+    }
+
+    pub fn size(&self, kind: Kind) -> u64 {
+        self.sizes[kind as usize]
+    }
+
+    /// The time from which retention counts.
+    pub fn last_time(&self) -> Timestamp {
+        self.newest.timestamp.or(self.written_at)
+    }
+
+    /// Age is measured in the records' own time, so that replicas roll alike.
+    fn takes(&self, batch: &Batch, now: Timestamp, config: &LogConfig) -> bool {
+        let fits = self.size(Kind::Log) + batch.size() as u64 <= config.segment_bytes.min(INDEX_RANGE)
+            && batch.end_offset() - self.base <= INDEX_RANGE as i64
+            && batch.max_timestamp().or(now).0.saturating_sub(self.first_time.0) <= config.segment_ms;
+        fits || self.base == self.end
+    }
+
+    /// Accounts for a batch, and adds any index entries that it earns to `indexes`.
+    fn add(&mut self, batch: &Batch, now: Timestamp, config: &LogConfig, indexes: &mut index::NewEntries) {
+        let (position, last) = (self.size(Kind::Log), batch.end_offset() + -1);
+        if position == 0 {
+            self.first_time = batch.max_timestamp().or(now);
+        }
+        if batch.max_timestamp() > self.newest.timestamp {
+            self.newest = TimeEntry { timestamp: batch.max_timestamp(), last };
+        }
+        if position - self.indexed_position > config.index_interval_bytes {
+            self.indexed_position = position;
+            self.sizes[Kind::OffsetIndex as usize] += indexes.add_offset(self.base, last, position);
+            if self.newest.timestamp > self.indexed_timestamp {
+                self.indexed_timestamp = self.newest.timestamp;
+                self.sizes[Kind::TimeIndex as usize] += indexes.add_time(self.base, self.newest);
+            }
+        }
+        self.sizes[Kind::Log as usize] += batch.size() as u64;
+        (self.end, self.written_at) = (batch.end_offset(), now);
+    }
+}
+
+/// The segments from the one that holds `offset` on.
+pub(crate) fn from_offset(segments: &[Segment], offset: Offset) -> &[Segment] {
+    &segments[segments.partition_point(|segment| segment.end <= offset)..]
+}

@@ -1,0 +1,84 @@
+//! Finds out what a log's files hold after a restart.
+
+use std::io;
+use std::path::Path;
+
+use super::reader::SCAN_BYTES;
+use super::{Kind, OpenFiles, ReadError, SegmentReader, Segments};
+use crate::disk::{Disk, if_found};
+use crate::{Batch, LogConfig, Offset, Timestamp};
+
+impl Segments {
+    /// The base offsets of the segments in a directory, in order.
+    pub async fn find(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<Offset>> {
+        let names = if_found(disk.list(dir).await)?.unwrap_or_default();
+        let files = names.iter().filter_map(|name| Kind::parse(name));
+        Ok(files.filter(|(_, kind)| *kind == Kind::Log).map(|(base, _)| base).collect())
+    }
+
+    /// Forgets the first segment that has a missing or short file, and all after it. Returns its base, if there is one.
+    pub async fn forget_incomplete(&mut self, disk: &dyn Disk) -> io::Result<Option<Offset>> {
+        for (index, segment) in self.list.iter().enumerate() {
+            for kind in Kind::ALL {
+                let complete = match if_found(disk.open(&kind.path(&self.dir, segment.base)).await)? {
+                    Some(file) => file.size().await? >= segment.size(kind),
+                    None => false,
+                };
+                if !complete {
+                    return Ok(self.list.drain(index..).next().map(|segment| segment.base));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes in the good batches that follow `end`, where the listed segments end, and returns the new end. It stops at
+    /// `limit`, or at a batch for which `accept` gives no time of writing. The files stay as they are.
+    pub async fn scan(
+        &mut self,
+        disk: &dyn Disk,
+        mut end: Offset,
+        limit: Offset,
+        mut accept: impl FnMut(&Batch) -> Option<Timestamp>,
+    ) -> io::Result<Offset> {
+        let dir = self.dir.clone();
+        let bases = Segments::find(disk, &dir).await?;
+        while end < limit {
+            let before = (end, self.list.len());
+            if bases.binary_search(&end).is_ok() && self.list.last().is_none_or(|last| last.base < end) {
+                self.roll(end);
+            }
+            let Some(&known) = self.list.last() else { break };
+            let mut reader = SegmentReader::open_beyond(disk, &dir, known).await?;
+            while end < limit {
+                let batch = match reader.next(SCAN_BYTES).await {
+                    Err(ReadError::Damaged { .. }) => break,
+                    other => other?,
+                };
+                let Some(written_at) = accept(&batch) else { break };
+                let (active, unwritten) = self.active();
+                active.add(&batch, written_at, &LogConfig::default(), &mut unwritten.indexes);
+                end = batch.end_offset();
+            }
+            if before == (end, self.list.len()) {
+                break;
+            }
+        }
+        Ok(end)
+    }
+
+    /// After a scan, writes the index entries that it rebuilt, and cuts off what the files hold beyond what it took.
+    pub async fn repair(&mut self, files: &mut OpenFiles) -> io::Result<()> {
+        let scanned = self.list.len().saturating_sub(self.unwritten.len() + 1);
+        self.write_all(files).await?;
+        for (segment, kind) in self.list[scanned..].iter().flat_map(|segment| Kind::ALL.map(|kind| (segment, kind))) {
+            let file = files.get(kind.path(&self.dir, segment.base)).await?;
+            if file.size().await? > segment.size(kind) {
+                file.set_size(segment.size(kind)).await?;
+                // Otherwise a power cut could bring the tail back.
+                file.sync().await?;
+            }
+        }
+        Ok(())
+    }
+}
