@@ -1,7 +1,17 @@
 //! Black-box tests: real `logboom` processes on loopback, driven over Kafka's protocol. See docs/testing.md.
 
-#![allow(dead_code, unused_imports)]
-
 mod harness;
 #[path = "../support/mod.rs"]
 mod support;
+
+mod configs;
+mod failover;
+mod fetch;
+mod log;
+mod produce;
+mod refusals;
+mod replication;
+mod start;
+mod topics;
+mod versions;
+mod wire;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use logboom_client::records::{self, Record};
-use logboom_client::{Acks, text};
+use logboom_client::{Acks, TopicPartition, text};
 
 /// A place in the order of everything that the workload's clients did and heard.
 pub type Moment = u64;
@@ -145,12 +145,27 @@ impl History {
     }
 }
 
-/// The records in one replica's directory, given the names and contents of its files.
-pub fn decode_segments(files: BTreeMap<String, Bytes>) -> Vec<Record> {
-    let segments = files.into_iter().filter(|(name, _)| name.ends_with(".log"));
-    segments
-        .flat_map(|(name, bytes)| records::decode(bytes).unwrap_or_else(|error| panic!("{name}: {error}")))
-        .collect()
+/// Checks that the segments among the files of a node's replica hold exactly the log that clients read.
+pub fn check_replica(
+    node: i32,
+    partition: &TopicPartition,
+    files: BTreeMap<String, Bytes>,
+    log: &[Record],
+) -> Result<(), Violation> {
+    let differs = |how: String| Violation::Diverged(format!("{partition} on node {node}: {how}"));
+    let mut held = Vec::new();
+    for (name, bytes) in files.into_iter().filter(|(name, _)| name.ends_with(".log")) {
+        held.extend(records::decode(bytes).map_err(|error| differs(format!("{name}: {error}")))?);
+    }
+    let same = held.iter().zip(log).take_while(|(held, read)| held == read).count();
+    if same < held.len().max(log.len()) {
+        return Err(differs(format!(
+            "it has {} records, clients read {}, and the first {same} agree",
+            held.len(),
+            log.len()
+        )));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

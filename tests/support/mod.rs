@@ -6,9 +6,9 @@ mod workload;
 
 use std::time::Duration;
 
-pub use history::{Violation, decode_segments};
+pub use history::{Violation, check_replica};
 use logboom_client::Options;
-pub use workload::{Role, Workload};
+pub use workload::{Role, Workload, read_all};
 
 /// A client that notices a failure quickly and never gives up. The test around it sets the bound.
 pub fn prompt() -> Options {

@@ -138,7 +138,8 @@ impl Workload {
     }
 }
 
-async fn read_all(client: &Client, partition: &TopicPartition) -> Result<Vec<Record>, Error> {
+/// A partition from offset 0 to its high watermark.
+pub async fn read_all(client: &Client, partition: &TopicPartition) -> Result<Vec<Record>, Error> {
     let end = client.list_offset(partition, Position::Latest).await?;
     let mut log: Vec<Record> = Vec::new();
     while let next = log.last().map_or(0, |last| last.offset + 1)
@@ -284,6 +285,8 @@ impl Actor {
                     let sync = SyncGroupRequest::default()
                         .with_group_id(join.group_id)
                         .with_member_id(joined.member_id.clone())
+                        .with_protocol_type(Some(join.protocol_type))
+                        .with_protocol_name(joined.protocol_name.clone())
                         .with_generation_id(joined.generation_id);
                     Error::check(self.client.ask(&coordinator, &sync).await?.error_code, None)?;
                 }

@@ -5,9 +5,12 @@ use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData
 use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use logboom_client::env::Env;
-use logboom_client::{Address, Client, Connection, NewTopic, Options, TopicPartition, text};
+use logboom_client::{Acks, Address, Client, Connection, NewTopic, Options, Producer, TopicPartition, records, text};
+use rustix::process::Signal;
 
-use super::{Node, PATIENCE, Partition, connect, eventually, metadata, test_name};
+use super::batches::values_of;
+use super::{Node, PATIENCE, Partition, connect, eventually, metadata, metadata_request, now, patiently, test_name};
+use crate::support::{check_replica, prompt, read_all};
 
 /// Names a running single-node Apache Kafka, to stand in for [`Cluster::lone`].
 const ORACLE: &str = "LOGBOOM_TEST_KAFKA";
@@ -51,6 +54,14 @@ impl Cluster {
         self.has_brokers(self.nodes.len()).await;
     }
 
+    /// `kill -9` of every node at once.
+    pub async fn kill_all(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.process().signal(Signal::KILL));
+        for node in &mut self.nodes {
+            node.process().exit().await;
+        }
+    }
+
     /// Waits until every node lists `count` brokers.
     pub async fn has_brokers(&self, count: usize) {
         for node in &self.nodes {
@@ -70,7 +81,7 @@ impl Cluster {
 
     /// A new client, which keeps trying for as long as a test waits for anything.
     pub fn client(&self) -> Client {
-        Client::new(Env::real(), self.addresses(), Options { retry_for: PATIENCE, ..crate::support::prompt() })
+        Client::new(Env::real(), self.addresses(), Options { retry_for: PATIENCE, ..prompt() })
     }
 
     /// A new connection to the first node.
@@ -94,6 +105,41 @@ impl Cluster {
     /// Waits until the partition's leader serves it, and connects to that leader.
     pub async fn partition(&self, topic: &str, index: i32) -> Partition {
         Partition::reach(&self.client(), TopicPartition::new(topic, index)).await
+    }
+
+    /// Writes one batch with `acks=all`, through whatever the cluster is going through. Returns its base offset.
+    pub async fn write(&self, partition: &TopicPartition, values: &[&str]) -> i64 {
+        let mut producer = Producer::new(self.client(), partition.clone(), Acks::All).await.unwrap();
+        producer.send(values.iter().map(|&value| records::record(now(), value.to_owned())).collect()).unwrap();
+        producer.acknowledged().await.unwrap()
+    }
+
+    /// Every value in a partition.
+    pub async fn read(&self, partition: &TopicPartition) -> Vec<String> {
+        values_of(patiently("the read ends", read_all(&self.client(), partition)).await.unwrap())
+    }
+
+    /// Stops every node, and returns the values in the partition's files, which must be the same on each.
+    pub async fn stop_and_read_replicas(&mut self, partition: &TopicPartition) -> Vec<String> {
+        let log = patiently("the read ends", read_all(&self.client(), partition)).await.unwrap();
+        for node in &mut self.nodes {
+            node.stop().await;
+            check_replica(node.id, partition, node.replica(partition), &log).unwrap();
+        }
+        values_of(log)
+    }
+
+    /// Waits until the partition's leader counts this many replicas in sync.
+    pub async fn is_in_sync(&self, partition: &TopicPartition, replicas: usize) {
+        eventually(&format!("{partition} has {replicas} in sync"), async || {
+            // A new client, since the leader may have changed.
+            let client = self.client();
+            let leader = client.leader(partition).await.ok()?.connection;
+            let mut reply = client.ask(&leader, &metadata_request(&[&partition.topic])).await.ok()?;
+            let state = reply.topics.pop()?.partitions.into_iter().find(|it| it.partition_index == partition.index)?;
+            (state.isr_nodes.len() == replicas).then_some(())
+        })
+        .await;
     }
 
     /// Waits until some node describes the partition in a way that passes the test.

@@ -1,23 +1,27 @@
 //! Starts real nodes on loopback, and ends them with the test.
 
+mod batches;
 mod cluster;
 mod node;
 mod partition;
 mod ports;
 mod process;
+mod socket;
 
 use std::time::Duration;
 
+pub use batches::{Codec, batch, bulky, bytes_in, field, now, patched, records_in, sequenced, stamped, values_in};
 pub use cluster::{Cluster, describe_quorum};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use logboom_client::env::Env;
 use logboom_client::{Address, Connection, text};
-pub use node::Node;
-pub use partition::{Partition, batch, bulky, now, records_in, sequenced, stamped, values_in};
+pub use node::{Node, files_under};
+pub use partition::Partition;
 pub use ports::Port;
 pub use process::{Process, logboom};
+pub use socket::{Socket, bare_header, frame, unframed};
 
 /// How long a test waits for anything before it fails. It is a bound on hanging, never a measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

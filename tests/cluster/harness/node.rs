@@ -1,9 +1,12 @@
 //! A node: its ports and its data directory, which outlive each of its runs.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use logboom_client::{Address, Connection};
+use bytes::Bytes;
+use logboom_client::{Address, Connection, TopicPartition};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -43,6 +46,11 @@ impl Node {
         self.home.path().join("data")
     }
 
+    /// The files of the node's replica of a partition.
+    pub fn replica(&self, partition: &TopicPartition) -> BTreeMap<String, Bytes> {
+        files_under(&self.data_dir().join(partition.to_string()))
+    }
+
     pub fn command(&self) -> Command {
         let mut command = logboom();
         command.args(["serve", "--node-id", &self.id.to_string(), "--listen", &self.address().to_string()]);
@@ -53,6 +61,19 @@ impl Node {
                 command.args(["--peer-listen", &self.peer_port.address().to_string()]);
             }
         }
+        self.with_overrides(command)
+    }
+
+    /// Writes a `server.properties` with these lines and the node's `log.dirs`.
+    pub fn command_from_file(&self, properties: &str) -> Command {
+        let file = self.home.path().join("server.properties");
+        fs::write(&file, format!("log.dirs={}\n{properties}", self.data_dir().display())).unwrap();
+        let mut command = logboom();
+        command.arg("serve").arg(file);
+        self.with_overrides(command)
+    }
+
+    fn with_overrides(&self, mut command: Command) -> Command {
         command.args(self.settings.iter().flat_map(|setting| ["--override", setting]));
         command
     }
@@ -60,6 +81,10 @@ impl Node {
     /// Returns at once; [`Node::connect`] waits until the node answers.
     pub fn start(&mut self) {
         self.start_as(&mut self.command());
+    }
+
+    pub fn start_from_file(&mut self, properties: &str) {
+        self.start_as(&mut self.command_from_file(properties));
     }
 
     pub fn start_as(&mut self, command: &mut Command) {
@@ -86,4 +111,15 @@ impl Node {
     pub async fn connect(&self) -> Connection {
         connect(&self.address()).await
     }
+}
+
+/// The contents of every file below a directory, by relative path. What vanishes while being read is left out.
+pub fn files_under(dir: &Path) -> BTreeMap<String, Bytes> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        files.extend(files_under(&entry.path()).into_iter().map(|(inner, bytes)| (format!("{name}/{inner}"), bytes)));
+        files.extend(fs::read(entry.path()).map(|bytes| (name, bytes.into())));
+    }
+    files
 }

@@ -10,8 +10,6 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::EpochEndOffset;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest, ProduceRequest};
-use logboom_client::env::Env;
-use logboom_client::records::{self, Record, Sequence};
 use logboom_client::{Client, Connection, Position, TopicPartition, text};
 use uuid::Uuid;
 
@@ -116,37 +114,4 @@ impl Partition {
     pub async fn end_of_epoch(&self, epoch: i32) -> EpochEndOffset {
         self.connection.send(&self.epoch_request(epoch)).await.unwrap().topics.remove(0).partitions.remove(0)
     }
-}
-
-pub fn now() -> i64 {
-    Env::real().clock.unix_millis()
-}
-
-/// One batch of these values, stamped now, from a producer that is not idempotent.
-pub fn batch(values: &[&str]) -> Bytes {
-    sequenced(Sequence::NONE, values)
-}
-
-pub fn sequenced(sequence: Sequence, values: &[&str]) -> Bytes {
-    records::encode(values.iter().map(|&value| records::record(now(), value.to_owned())).collect(), sequence).unwrap()
-}
-
-/// One batch with a record for each timestamp.
-pub fn stamped(timestamps: &[i64]) -> Bytes {
-    records::encode(timestamps.iter().map(|&at| records::record(at, "stamped")).collect(), Sequence::NONE).unwrap()
-}
-
-/// One batch of one record with a value this long.
-pub fn bulky(bytes: usize) -> Bytes {
-    batch(&[&"x".repeat(bytes)])
-}
-
-/// The records of a Fetch that must have succeeded.
-pub fn records_in(fetched: &PartitionData) -> Vec<Record> {
-    assert_eq!(fetched.error_code, 0, "{fetched:?}");
-    records::decode(fetched.records.clone().expect("records are never null")).unwrap()
-}
-
-pub fn values_in(fetched: &PartitionData) -> Vec<String> {
-    records_in(fetched).into_iter().map(|record| String::from_utf8(record.value.unwrap().into()).unwrap()).collect()
 }
