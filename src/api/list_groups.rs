@@ -1,0 +1,34 @@
+//! ListGroups: the groups that this broker coordinates. A client asks every broker.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::Context;
+use crate::groups::{error_code, wire_text};
+
+const GROUP_TYPE: &str = "classic";
+
+pub async fn handle(context: &Context, request: ListGroupsRequest) -> ListGroupsResponse {
+    let listings = context.broker.groups.list();
+    let groups = listings.iter().flatten().map(|group| {
+        ListedGroup::default()
+            .with_group_id(wire_text(&group.id).into())
+            .with_protocol_type(wire_text(&group.protocol_type))
+            .with_group_state(group.state.to_string().into())
+            .with_group_type(StrBytes::from_static_str(GROUP_TYPE))
+    });
+    let (states, types) = (normalize(&request.states_filter), normalize(&request.types_filter));
+    let groups = groups.filter(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));
+    ListGroupsResponse::default().with_groups(groups.collect()).with_error_code(error_code(&listings))
+}
+
+fn normalize(filter: &[StrBytes]) -> BTreeSet<String> {
+    filter.iter().map(|name| name.trim().to_ascii_lowercase()).collect()
+}
+
+fn passes(filter: &BTreeSet<String>, name: &str) -> bool {
+    filter.is_empty() || filter.contains(&name.to_ascii_lowercase())
+}

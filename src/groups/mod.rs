@@ -1,0 +1,191 @@
+//! The group coordinator: consumer groups under the classic protocol, and their committed offsets.
+//!
+//! A group hashes to one of 50 slots, and the broker that owns the slot coordinates it. Offsets and generations live
+//! in the replicated state ([`logboom_raft::coordination`]). The owner adds what is not worth replicating: sessions,
+//! parked requests and the rebalance in progress. That exists only for groups in use, behind one lock per slot.
+//!
+//! A write is queued under the lock that admitted it, and a slot's writes land in order. So an admitted commit lands
+//! before any later generation does, and a member that takes over a partition reads it.
+//!
+//! Read [`classic`] for the rules, then [`owned`], which drives them. [`offsets`], [`retention`] and [`view`] each
+//! stand alone.
+
+mod admin;
+mod classic;
+mod membership;
+mod offsets;
+mod owned;
+mod retention;
+mod view;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use logboom_client::env::Env;
+use logboom_raft::coordination::{CoordinationRecord, SlotState};
+use logboom_raft::{Image, NodeId, Quorum, Slot, SlotEpoch, WriteError};
+use logboom_storage::Timestamp;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+pub use self::classic::{Admission, Identity, Join, Joined, Protocol, State, SyncRequest};
+pub use self::offsets::CaughtUp;
+use self::owned::OwnedSlot;
+pub use self::retention::LogStarts;
+
+/// How long a client waits for the quorum before it is told to retry. It is Kafka's `offsets.commit.timeout.ms`.
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The longest string that every version of every reply, and the view, can carry.
+const MAX_STRING_BYTES: usize = i16::MAX as usize;
+
+/// The most that one commit or one generation may weigh. Kafka allows 1 MiB.
+const MAX_RECORD_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct GroupConfig {
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub initial_rebalance_delay: Duration,
+    pub max_size: usize,
+    pub offset_metadata_max_bytes: usize,
+    /// An explicit `offsets.retention.minutes`, which replaces the default rule.
+    pub offsets_retention: Option<Duration>,
+    pub retention_check_interval: Duration,
+}
+
+/// A handle to this node's coordinator.
+#[derive(Clone)]
+pub struct Groups(Arc<Shared>);
+
+struct Shared {
+    id: NodeId,
+    quorum: Quorum,
+    env: Env,
+    config: GroupConfig,
+    slots: Vec<Mutex<Ownership>>,
+    /// Tells [`Groups::run`] that some slot's first deadline has moved forward.
+    deadline_moved: Notify,
+}
+
+enum Ownership {
+    Elsewhere,
+    Here(OwnedSlot),
+    /// The node is stopping, whatever a later image may say.
+    Resigned,
+}
+
+impl Groups {
+    pub fn new(id: NodeId, quorum: Quorum, env: Env, config: GroupConfig) -> Groups {
+        let slots = Slot::all().map(|_| Mutex::new(Ownership::Elsewhere)).collect();
+        Groups(Arc::new(Shared { id, quorum, env, config, slots, deadline_moved: Notify::new() }))
+    }
+
+    /// Takes up the slots that `image` gives to this node, and drops the rest along with their parked requests.
+    pub fn apply(&self, image: &Image) {
+        for slot in Slot::all() {
+            let epoch = self.epoch_if_owner(image, slot);
+            let mut ownership = self.ownership(slot);
+            match (&*ownership, epoch) {
+                (Ownership::Resigned, _) => {}
+                (Ownership::Here(owned), Some(epoch)) if owned.epoch == epoch => {}
+                (_, Some(epoch)) => {
+                    *ownership = Ownership::Here(OwnedSlot::load(slot, epoch, &self.stored(slot), Instant::now()));
+                    self.0.deadline_moved.notify_one();
+                }
+                (_, None) => *ownership = Ownership::Elsewhere,
+            }
+        }
+    }
+
+    /// Drops every slot for good.
+    pub fn resign(&self) {
+        Slot::all().for_each(|slot| *self.ownership(slot) = Ownership::Resigned);
+    }
+
+    /// Keeps the groups' deadlines and expires their offsets. It never returns.
+    pub async fn run(&self, log_starts: impl LogStarts) {
+        futures::future::join(self.keep_deadlines(), self.expire_offsets(log_starts)).await;
+    }
+
+    async fn keep_deadlines(&self) {
+        loop {
+            let next = Slot::all().filter_map(|slot| self.owned(slot).ok()?.expire(self, Instant::now())).min();
+            let moved = self.0.deadline_moved.notified();
+            match next {
+                Some(deadline) => _ = tokio::time::timeout_at(deadline, moved).await,
+                None => moved.await,
+            }
+        }
+    }
+
+    fn epoch_if_owner(&self, image: &Image, slot: Slot) -> Option<SlotEpoch> {
+        image.slot(slot).filter(|owner| owner.broker == self.0.id).map(|owner| owner.epoch)
+    }
+
+    fn ownership(&self, slot: Slot) -> MutexGuard<'_, Ownership> {
+        self.0.slots[usize::from(slot.0)].lock()
+    }
+
+    /// Locks a slot that this node owns.
+    fn owned(&self, slot: Slot) -> Result<MappedMutexGuard<'_, OwnedSlot>, ResponseError> {
+        let owned = MutexGuard::try_map(self.ownership(slot), |ownership| match ownership {
+            Ownership::Here(owned) => Some(owned),
+            _ => None,
+        });
+        owned.map_err(|ownership| match *ownership {
+            Ownership::Resigned => ResponseError::NotCoordinator,
+            // An image is published before it is applied here.
+            _ if self.epoch_if_owner(&self.0.quorum.images().borrow(), slot).is_some() => {
+                ResponseError::CoordinatorLoadInProgress
+            }
+            _ => ResponseError::NotCoordinator,
+        })
+    }
+
+    /// Locks the slot of a group that this node coordinates.
+    fn owner_of(&self, group: &str) -> Result<MappedMutexGuard<'_, OwnedSlot>, ResponseError> {
+        if group.len() > MAX_STRING_BYTES {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        self.owned(Slot::of(group))
+    }
+
+    /// A copy of a slot's replicated state. It shares its data with the original, and holds no lock.
+    fn stored(&self, slot: Slot) -> SlotState {
+        self.0.quorum.coordination(|state| state.slot(slot).clone())
+    }
+
+    /// Queues a record at once. The future tells what to answer; after an error the record may still land.
+    fn write(
+        &self,
+        owned: &OwnedSlot,
+        record: CoordinationRecord,
+    ) -> impl Future<Output = Result<(), ResponseError>> + Send + use<> {
+        let written = self.0.quorum.write(owned.slot, owned.epoch, vec![record]);
+        async move {
+            match timeout(QUORUM_TIMEOUT, written).await {
+                Ok(Ok(())) => Ok(()),
+                Ok(Err(WriteError::NotOwner)) => Err(ResponseError::NotCoordinator),
+                Ok(Err(WriteError::Overloaded)) | Err(_) => Err(ResponseError::CoordinatorNotAvailable),
+            }
+        }
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp(self.0.env.clock.unix_millis())
+    }
+}
+
+/// Copies text into a reply.
+pub fn wire_text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+/// The error code that reports `result`.
+pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}
