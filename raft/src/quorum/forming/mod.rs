@@ -1,0 +1,181 @@
+//! How a starting node finds its cluster.
+//!
+//! The node asks its peers for their [`Status`] in rounds, and [`rules`] turns each round's answers into a step. There
+//! is no format step, so the danger is a second cluster forming beside the first. Hence forming needs *every* listed
+//! voter to say that it has never belonged to one:
+//!
+//! 1. A voter that finds all the others forming with the same list writes the id of its store. It is now *ready*.
+//! 2. The lowest voter, finding the others ready, writes the cluster's id and its members, and starts Raft.
+//! 3. The others find their stores among those members, write the cluster's id, and start too.
+//!
+//! Each step is on disk before anyone hears of it, so a crash between any two only repeats one.
+
+mod error;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use logboom_storage::disk::Disk;
+use rand::Rng;
+use rand::rngs::StdRng;
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+pub use self::error::StartError;
+pub use self::rules::find_leader;
+use self::rules::{Answers, Starter, Step};
+use super::inbox::Phase;
+use super::peers::{self, AskError, Peers, within_call_timeout};
+use super::store::{self, Identity, OpenError, Store};
+use super::types::{Endpoint, Member};
+use super::wire::{Message, Packet, Process, Status};
+use super::{Host, Inbox, QuorumConfig};
+use crate::ClusterId;
+
+const GREETING_PATIENCE: Duration = Duration::from_millis(500);
+/// The pause between rounds. A peer's news cuts it short.
+const ROUND_INTERVAL: Duration = Duration::from_millis(100);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Admitted {
+    pub cluster: ClusterId,
+    pub store: Store,
+}
+
+pub async fn find_cluster(
+    config: &QuorumConfig,
+    process: &Process,
+    host: &Arc<dyn Host>,
+    disk: &Arc<dyn Disk>,
+    inbox: &Inbox,
+    random: &mut StdRng,
+) -> Result<Admitted, StartError> {
+    let open = || Store::open(disk, &config.dir, &config.tuning);
+    let (store, damage) = match open().await {
+        Ok(store) => (store, None),
+        Err(OpenError::Damaged(damage)) => (None, Some(damage)),
+        Err(error) => return Err(StartError::disk(error)),
+    };
+    let starter = Starter::new(config, process, store.as_ref().map(Store::identity), damage, random_uuid(random))?;
+    let mut search = Search { starter, config, host, disk, inbox, reported: None };
+
+    if let Some(store) = store
+        && let Some(cluster) = store.identity().cluster
+    {
+        let answers = search.ask_around(true).await;
+        search.starter.check(&answers)?;
+        return Ok(Admitted { cluster, store });
+    }
+    let cluster = search.form_or_join(ClusterId(random_uuid(random))).await?;
+    let store = open().await.map_err(StartError::disk)?;
+    Ok(Admitted { cluster, store: store.ok_or_else(|| StartError::disk("the new store has vanished"))? })
+}
+
+struct Search<'a> {
+    starter: Starter<'a>,
+    config: &'a QuorumConfig,
+    host: &'a Arc<dyn Host>,
+    disk: &'a Arc<dyn Disk>,
+    inbox: &'a Inbox,
+    /// What the log last said that the node waits for, and when.
+    reported: Option<(String, Instant)>,
+}
+
+impl Search<'_> {
+    /// Returns once the store on disk belongs to a cluster, which has the id `new_cluster` if this node founds it.
+    async fn form_or_join(&mut self, new_cluster: ClusterId) -> Result<ClusterId, StartError> {
+        let mut news = true;
+        loop {
+            let answers = self.ask_around(std::mem::take(&mut news)).await;
+            let waiting_for = match self.starter.next_step(&answers)? {
+                Step::Wait(reason) => reason,
+                Step::GetReady => {
+                    self.write_identity(None, None).await?;
+                    self.starter.ready = true;
+                    news = true;
+                    continue;
+                }
+                Step::Found(founders) => return self.enter(new_cluster, Some(founders)).await,
+                Step::Enter(cluster) => return self.enter(cluster, None).await,
+                Step::Join { cluster, leader, address } => {
+                    let peers = Peers::new(self.host.clone(), cluster, self.starter.me);
+                    let join = peers.send(&address, Some(leader), Message::Join(self.config.endpoint()));
+                    match within_call_timeout(0, join).await {
+                        Ok(()) => return self.enter(cluster, None).await,
+                        Err(error) => format!("the controller at {address:?} to admit this node ({error})"),
+                    }
+                }
+            };
+            self.report(waiting_for);
+            timeout(ROUND_INTERVAL, self.inbox.news.notified()).await.ok();
+        }
+    }
+
+    /// Greets the seeds, and then any other address at which they list this node's id.
+    async fn ask_around(&self, news: bool) -> Answers {
+        let status = self.starter.status();
+        self.inbox.enter(Phase::Starting(status.clone()));
+        let mut answers = greet(&**self.host, self.config.peer_addresses().cloned().collect(), &status, news).await;
+        let mut doubles = greet(&**self.host, self.starter.former_addresses(&answers), &status, false).await;
+        // An old address may since have gone to another cluster.
+        let clusters: Vec<_> = answers.values().flatten().map(Status::cluster).collect();
+        doubles.retain(|_, answer| answer.as_ref().is_ok_and(|double| clusters.contains(&double.cluster())));
+        answers.append(&mut doubles);
+        answers
+    }
+
+    async fn enter(
+        &self,
+        cluster: ClusterId,
+        founders: Option<BTreeMap<Member, Endpoint>>,
+    ) -> Result<ClusterId, StartError> {
+        if let Some(damage) = &self.starter.damage {
+            let kept =
+                store::set_aside(self.disk, &self.config.dir, self.host.now()).await.map_err(StartError::disk)?;
+            tracing::warn!("moved the damaged metadata store to {kept:?}, and rebuilding it from peers: {damage}");
+        }
+        let verb = if founders.is_some() { "founded" } else { "joined" };
+        self.write_identity(Some(cluster), founders).await?;
+        tracing::info!("{verb} cluster {cluster} as {}", self.starter.me);
+        Ok(cluster)
+    }
+
+    async fn write_identity(
+        &self,
+        cluster: Option<ClusterId>,
+        founders: Option<BTreeMap<Member, Endpoint>>,
+    ) -> Result<(), StartError> {
+        let identity = Identity { member: self.starter.me, cluster, founders };
+        store::create(self.disk, &self.config.dir, identity).await.map_err(StartError::disk)
+    }
+
+    fn report(&mut self, waiting_for: String) {
+        if self.reported.as_ref().is_none_or(|(last, at)| *last != waiting_for || at.elapsed() >= REMINDER_INTERVAL) {
+            tracing::info!("waiting for {waiting_for}");
+            self.reported = Some((waiting_for, Instant::now()));
+        }
+    }
+}
+
+/// Asks all the addresses at once for their status.
+pub async fn greet(host: &dyn Host, addresses: BTreeSet<String>, status: &Status, news: bool) -> Answers {
+    let hello = Packet::Hello { status: status.clone(), news };
+    let ask = |address: String| {
+        let answer = timeout(GREETING_PATIENCE, peers::send(host, &address, &hello));
+        async move { (address, answer.await.unwrap_or(Err(AskError::TimedOut))) }
+    };
+    join_all(addresses.into_iter().map(ask)).await.into_iter().collect()
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn random_uuid(random: &mut StdRng) -> Uuid {
+    // Kafka's tools would take an id that prints with a leading dash for an option. With a clear top bit none does.
+    uuid::Builder::from_random_bytes((random.random::<u128>() >> 1).to_be_bytes()).into_uuid()
+}
