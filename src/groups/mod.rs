@@ -16,6 +16,8 @@ mod membership;
 mod offsets;
 mod owned;
 mod retention;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::sync::Arc;
