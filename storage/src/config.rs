@@ -25,3 +25,31 @@ impl Default for LogConfig {
         }
     }
 }
+
+#[derive(Clone, Debug)]
+pub struct StoreOptions {
+    /// Salts the journal's checksums, so that a record cannot pose as a frame. Outside tests it must be random.
+    pub seed: u64,
+    /// The journal's size on disk. A checkpoint begins each time that half of it has been filled.
+    pub journal_bytes: u64,
+    /// Written batches that stay in memory for consumers and followers.
+    pub cache_bytes: usize,
+    /// Appended batches that may wait for the disk before producers are held back.
+    pub pending_bytes: usize,
+    /// A durable log with this much in one commit syncs its own segment and bypasses the journal.
+    pub bulk_bytes: usize,
+    pub max_open_files: usize,
+}
+
+impl Default for StoreOptions {
+    fn default() -> StoreOptions {
+        StoreOptions {
+            seed: 0,
+            journal_bytes: 128 << 20,
+            cache_bytes: 32 << 20,
+            pending_bytes: 64 << 20,
+            bulk_bytes: 256 << 10,
+            max_open_files: 512,
+        }
+    }
+}

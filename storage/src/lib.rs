@@ -1,17 +1,37 @@
-//! Logboom's logs: record batches, segments and the journal.
+//! Logboom's logs: record batches, segments and the journal. It knows nothing of requests, peers or leaders.
+//!
+//! A [`Store`] holds the [`Log`]s of one data directory. A log is a sequence of [`Batch`]es, marked by four offsets:
+//!
+//! ```text
+//! start ········ committed ········ stored ········ end
+//!        consumers may read   on this disk    queued for it
+//! ```
+//!
+//! The owner sets `committed`, and on a follower it may be ahead of `stored`. What holds after any crash:
+//!
+//! - A log has every record below its last `stored()`, or the store reports a [`Loss`] for it.
+//! - What was truncated or deleted before that does not come back.
+//! - A read returns the batches that were appended, or an error.
+//!
+//! Read `batch`, `segment`, `log` and `store` in that order. [`SyncedLog`] is a simpler log on the same segments, for
+//! Raft. All of them reach their files through [`disk`], where tests put a disk that loses power.
 
 mod batch;
 pub mod codec;
 mod config;
 pub mod disk;
 mod ids;
+mod log;
 mod loss;
 mod segment;
+mod store;
 mod synced_log;
 
 pub use batch::{Batch, BatchBuilder, BatchError, BatchRules, Compression, Record, ValidBatch};
-pub use config::LogConfig;
+pub use config::{LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
+pub use log::{Appended, Found, Log, LogOrigin, PendingRead, Read, SequenceError};
 pub use loss::{Loss, LossKind};
 pub use segment::ReadError;
+pub use store::{Events, Opened, Store, StoreError};
 pub use synced_log::SyncedLog;

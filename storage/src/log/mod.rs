@@ -1,0 +1,194 @@
+//! One partition's log, as its owner sees it.
+//!
+//! The owner calls these methods under a lock, so none of them waits or makes a system call. A change takes effect in
+//! memory at once and is queued for the committer, which makes the same changes on disk in the same order.
+
+mod epochs;
+mod producers;
+mod read;
+mod retention;
+mod shared;
+mod summary;
+
+use std::sync::Arc;
+
+use crate::store::{Change, LogKey, Store};
+use crate::{Batch, LeaderEpoch, LogConfig, LogEnd, Offset, PartitionId, Timestamp, ValidBatch};
+
+pub(crate) use epochs::Epochs;
+pub use producers::SequenceError;
+pub use read::{Found, PendingRead, Read};
+pub(crate) use shared::{Shared, View};
+pub use summary::LogOrigin;
+pub(crate) use summary::Summary;
+
+/// A smaller batch is copied before it is cached. Otherwise it would keep a whole network buffer alive.
+const MIN_SHARED_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Appended {
+    /// The batch as it is in the log, with its offsets and epoch.
+    New(Batch),
+    /// A retry of the batch that is already at these offsets.
+    Duplicate { base: Offset, end: Offset, timestamp: Timestamp },
+}
+
+/// Dropping a log leaves its data in the store.
+pub struct Log {
+    store: Store,
+    key: LogKey,
+    shared: Arc<Shared>,
+    config: LogConfig,
+    summary: Summary,
+    committed: Offset,
+}
+
+impl Log {
+    pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, summary: Summary) -> Log {
+        let committed = shared.view.lock().committed;
+        Log { store, key, shared, config, summary, committed }
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.shared.id
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.shared.topic
+    }
+
+    pub fn configure(&mut self, config: LogConfig) {
+        if config != self.config {
+            self.config = config.clone();
+            self.queue(Change::Configure(config));
+        }
+    }
+
+    pub fn start(&self) -> Offset {
+        self.summary.start
+    }
+
+    /// The end of what has been appended. It may not be stored yet.
+    pub fn end(&self) -> LogEnd {
+        self.summary.log_end()
+    }
+
+    /// The end of what is synced or, if the log is buffered, handed to the operating system.
+    pub fn stored(&self) -> Offset {
+        self.shared.view.lock().stored
+    }
+
+    /// The high watermark. After a restart it may be lower than it was, never higher.
+    pub fn committed(&self) -> Offset {
+        self.committed
+    }
+
+    pub fn set_committed(&mut self, committed: Offset) {
+        let committed = committed.clamp(self.summary.start, self.summary.end);
+        if committed != self.committed {
+            self.committed = committed;
+            self.shared.view.lock().committed = committed;
+        }
+    }
+
+    /// The greatest epoch with records that is not above `epoch`, and where it ends. If there is none, the offset is
+    /// where the known epochs begin.
+    pub fn epoch_end(&self, epoch: LeaderEpoch) -> LogEnd {
+        self.summary.epochs.end_of(epoch, self.summary.end)
+    }
+
+    /// The epoch of the record just before `offset`. It is known from the log's start to its end.
+    pub fn epoch_before(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.summary.epochs.before(offset).filter(|_| offset <= self.summary.end)
+    }
+
+    pub fn append_as_leader(
+        &mut self,
+        ValidBatch(mut batch): ValidBatch,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<Appended, SequenceError> {
+        if let Some(original) = self.summary.producers.check(&batch)? {
+            return Ok(Appended::Duplicate { base: original.base, end: original.end, timestamp: original.timestamp });
+        }
+        batch.assign(self.summary.end, epoch);
+        if batch.size() < MIN_SHARED_BYTES {
+            batch.detach();
+        }
+        self.append(batch.clone(), now, true);
+        Ok(Appended::New(batch))
+    }
+
+    /// The batch must begin at the log's end.
+    pub fn append_as_follower(&mut self, batch: Batch, now: Timestamp) {
+        assert_eq!(batch.base_offset(), self.summary.end, "a batch continues its log");
+        self.append(batch, now, false);
+    }
+
+    /// Removes everything from `end` on. Appends may follow at once, unless `end` lies within a batch: that whole batch
+    /// goes, perhaps without `end()` showing it, so truncate again, to an offset between two batches.
+    pub fn truncate(&mut self, mut end: Offset) {
+        if end < self.summary.start {
+            self.summary.truncate(end);
+            return self.reset(self.origin());
+        }
+        if end < self.summary.end {
+            let mut view = self.shared.view.lock();
+            while let Some(batch) = view.cache.pop_back_if(|batch| batch.end_offset() > end) {
+                end = end.min(batch.base_offset());
+            }
+            self.committed = self.committed.min(end);
+            (view.stored, view.committed) = (view.stored.min(end), self.committed);
+            view.cuts_requested += 1;
+            drop(view);
+            self.summary.truncate(end);
+            self.queue(Change::Truncate(end));
+        }
+    }
+
+    pub fn origin(&self) -> LogOrigin {
+        self.summary.origin()
+    }
+
+    /// Empties the log, to continue at `origin`.
+    pub fn reset(&mut self, LogOrigin(summary): LogOrigin) {
+        self.clear(summary.start);
+        self.committed = summary.start;
+        self.summary = summary.clone();
+        self.queue(Change::Reset(Box::new(summary)));
+    }
+
+    pub fn delete(self) {
+        self.clear(Offset(0));
+        self.queue(Change::Remove { set_aside: false });
+    }
+
+    /// Takes the log out of the store, but keeps its files, in a directory whose name ends in `-stray`.
+    pub fn set_aside(self) {
+        self.clear(Offset(0));
+        self.queue(Change::Remove { set_aside: true });
+    }
+
+    fn append(&mut self, batch: Batch, now: Timestamp, keep_cached: bool) {
+        self.summary.append(&batch, now);
+        self.shared.view.lock().cache.push_back(batch.clone());
+        self.queue(Change::Append { batch, now, keep_cached });
+    }
+
+    /// Nothing counts as stored until the committer has recorded the new start.
+    fn clear(&self, start: Offset) {
+        let view = &mut *self.shared.view.lock();
+        *view = View {
+            start,
+            committed: start,
+            cuts_requested: view.cuts_requested + 1,
+            cuts_applied: view.cuts_applied,
+            stored: view.stored.min(start),
+            ..View::default()
+        };
+    }
+
+    fn queue(&self, change: Change) {
+        self.store.queue_change(self.key, change);
+    }
+}

@@ -1,0 +1,44 @@
+//! Which segments a log may let go of.
+
+use super::Log;
+use crate::Timestamp;
+use crate::segment::{self, Kind};
+use crate::store::Change;
+
+impl Log {
+    /// The size of the segments. It trails appends by one commit.
+    pub fn size_bytes(&self) -> u64 {
+        let view = self.shared.view.lock();
+        segment::from_offset(&view.segments, self.summary.start).iter().map(|segment| segment.size(Kind::Log)).sum()
+    }
+
+    /// Moves the start past the oldest segments that are committed and no longer needed, and forgets idle producers.
+    /// The new start is durable after the next commit, and the files go after the next checkpoint.
+    pub fn enforce_retention(&mut self, now: Timestamp, producer_expiry_ms: i64) {
+        let cutoff = Timestamp(now.0.saturating_sub(producer_expiry_ms));
+        if self.summary.producers.expire(cutoff) {
+            self.queue(Change::ExpireProducers(cutoff));
+        }
+
+        let (mut size, mut start) = (self.size_bytes(), self.summary.start);
+        let mut view = self.shared.view.lock();
+        if view.cuts_applied != view.cuts_requested {
+            return;
+        }
+        for segment in segment::from_offset(&view.segments, start) {
+            size = size.saturating_sub(segment.size(Kind::Log));
+            let too_old = self.config.retention_ms.is_some_and(|ms| now.0.saturating_sub(segment.last_time().0) > ms);
+            let surplus = self.config.retention_bytes.is_some_and(|bytes| size >= bytes);
+            if segment.end > self.committed || !(too_old || surplus) {
+                break;
+            }
+            start = segment.end;
+        }
+        view.start = start;
+        drop(view);
+        if start > self.summary.start {
+            self.summary.trim(start);
+            self.queue(Change::Trim(start));
+        }
+    }
+}

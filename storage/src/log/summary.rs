@@ -1,0 +1,57 @@
+//! What follows from a log's batches, wherever they are kept.
+
+use serde::{Deserialize, Serialize};
+
+use super::epochs::Epochs;
+use super::producers::Producers;
+use crate::{Batch, LogEnd, Offset, Timestamp};
+
+/// A [`Log`](super::Log) has one for what was appended, and the disk's side has another for what it has taken over.
+/// Both, and recovery, change theirs by the same steps, so a checkpoint never needs a partition's lock.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub start: Offset,
+    pub end: Offset,
+    pub epochs: Epochs,
+    pub producers: Producers,
+}
+
+/// What a replica must know of the records before a log's start to begin there. The default begins at offset 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogOrigin(pub(crate) Summary);
+
+impl LogOrigin {
+    pub fn start(&self) -> Offset {
+        self.0.start
+    }
+}
+
+impl Summary {
+    pub fn log_end(&self) -> LogEnd {
+        LogEnd { epoch: self.epochs.last(), offset: self.end }
+    }
+
+    pub fn append(&mut self, batch: &Batch, now: Timestamp) {
+        self.epochs.append(batch.leader_epoch(), batch.base_offset());
+        self.producers.append(batch, now);
+        self.end = batch.end_offset();
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+        (self.start, self.end) = (self.start.min(end), end);
+    }
+
+    /// Moves the start up. Producer state outlives its records.
+    pub fn trim(&mut self, start: Offset) {
+        self.epochs.trim(start);
+        self.start = start;
+    }
+
+    pub fn origin(&self) -> LogOrigin {
+        let mut epochs = self.epochs.clone();
+        epochs.truncate(self.start);
+        LogOrigin(Summary { start: self.start, end: self.start, epochs, producers: self.producers.as_of(self.start) })
+    }
+}

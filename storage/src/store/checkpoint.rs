@@ -1,0 +1,111 @@
+//! The checkpoint: the state of every log at one point in the journal, all of it synced in segment files.
+//!
+//! The committer takes the snapshots between two commits and begins a new lap of the journal. Once it has written what
+//! they describe, the background worker syncs those files and replaces the checkpoint, while commits go on.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::LogKey;
+use super::journal::Lap;
+use super::queue::TICK;
+use crate::codec::{self, DecodeError};
+use crate::disk::{self, Disk};
+use crate::log::Summary;
+use crate::segment::{Segment, Unsynced};
+use crate::{LossKind, Offset, PartitionId, Timestamp};
+
+const FILE: &str = "checkpoint";
+/// Covers the journal's entries too.
+const VERSION: u8 = 1;
+
+/// Bounds what recovery must read, and how much one sync can flush while the journal's waits behind it.
+const MAX_UNSAVED_BYTES: usize = 256 << 20;
+const MAX_UNSAVED_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub key: LogKey,
+    pub id: PartitionId,
+    pub topic: String,
+    pub summary: Summary,
+    pub segments: Vec<Segment>,
+    pub committed: Offset,
+    /// The broker's time at the last append.
+    pub clock: Timestamp,
+    /// Later writes may be reported as stored without being synced or journaled.
+    pub buffered: bool,
+    pub loss: Option<LossKind>,
+}
+
+impl Snapshot {
+    pub fn empty(key: LogKey, id: PartitionId, topic: &str) -> Snapshot {
+        Snapshot {
+            key,
+            id,
+            topic: topic.into(),
+            summary: Summary::default(),
+            segments: Vec::new(),
+            committed: Offset(0),
+            clock: Timestamp::NONE,
+            buffered: false,
+            loss: None,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub lap: Lap,
+    /// The store was closed here, so the lap is empty.
+    pub closed: bool,
+    pub logs: Vec<Snapshot>,
+}
+
+impl Checkpoint {
+    /// A damaged checkpoint counts as none: the logs are then rebuilt from their files.
+    pub async fn load(disk: &dyn Disk, root: &Path) -> io::Result<Option<Checkpoint>> {
+        let path = root.join(FILE);
+        match disk::read_file(disk, &path).await?.map(|bytes| codec::unseal(VERSION, &bytes)).transpose() {
+            Err(DecodeError::Checksum) => {
+                tracing::error!(?path, "the checkpoint is damaged; rebuilding every log from its segments");
+                Ok(None)
+            }
+            other => other.map_err(|error| io::Error::other(format!("cannot read {path:?}: {error}"))),
+        }
+    }
+
+    pub async fn save(self, disk: &dyn Disk, root: &Path, unsynced: Unsynced) -> io::Result<()> {
+        unsynced.sync(disk, root).await?;
+        disk::replace_file(disk, &root.join(FILE), &codec::seal(VERSION, &self)).await
+    }
+}
+
+/// When the next checkpoint is due.
+#[derive(Default)]
+pub struct Schedule {
+    pub wanted: bool,
+    pub waiters: Vec<oneshot::Sender<()>>,
+    pub unsaved_bytes: usize,
+    pub ticks: u32,
+}
+
+impl Schedule {
+    pub fn is_due(&self) -> bool {
+        self.wanted || self.unsaved_bytes >= MAX_UNSAVED_BYTES || TICK * self.ticks >= MAX_UNSAVED_TIME
+    }
+}
+
+/// A checkpoint that has begun.
+pub struct Running {
+    /// Until the background worker has it.
+    pub unsaved: Option<(Checkpoint, Unsynced)>,
+    /// How far the deferred writes must get before that.
+    pub written: u64,
+    pub closes: bool,
+    pub waiters: Vec<oneshot::Sender<()>>,
+}

@@ -1,0 +1,164 @@
+//! All the logs of one data directory, and the workers that keep them on disk.
+//!
+//! ```text
+//!  Log ──changes──▶ Queue ──▶ committer ──▶ journal, segment files
+//!   ▲                 │           │
+//!   └──── Events ◀────┘           └──▶ background worker: checkpoints, removals
+//! ```
+//!
+//! The committer takes all queued changes at once and makes them durable together. Small appends go to the journal, in
+//! one write and one sync, and reach their segments later. A checkpoint syncs the segments and frees the journal.
+
+mod cache;
+mod checkpoint;
+mod committer;
+mod dirs;
+mod journal;
+mod log_writer;
+mod queue;
+mod recovery;
+mod worker;
+mod write_behind;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::disk::{self, Disk};
+use crate::{Log, LogConfig, Loss, PartitionId, StoreOptions};
+use checkpoint::Snapshot;
+use committer::Committer;
+use log_writer::LogWriter;
+pub(crate) use queue::Change;
+pub use queue::Events;
+use queue::{Command, Purpose, Queue};
+use worker::Worker;
+
+const READERS: usize = 2;
+
+/// A write or a sync failed. The store then does nothing more, until it is opened again.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StoreError(Arc<io::Error>);
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> StoreError {
+        StoreError(Arc::new(error))
+    }
+}
+
+/// Names a log within its store. A partition that is deleted and comes back gets a new key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct LogKey(u64);
+
+pub struct Opened {
+    pub store: Store,
+    pub events: Events,
+    /// The logs that have held data, each with the default configuration.
+    pub logs: Vec<Log>,
+    /// Every open reports them again, until [`Store::forget_losses`].
+    pub losses: Vec<Loss>,
+}
+
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    queue: Arc<Queue>,
+    next_key: AtomicU64,
+    readers: [Worker; READERS],
+    reads: AtomicUsize,
+}
+
+impl Store {
+    /// Recovers the logs in `dir`. The caller holds the directory's lock.
+    pub async fn open(disk: Arc<dyn Disk>, dir: PathBuf, options: StoreOptions) -> Result<Opened, StoreError> {
+        let (journal, writers) =
+            disk::run(&disk, recovery::recover(disk.clone(), dir.clone(), options.clone())).await?;
+        let queue = Arc::new(Queue::new(options.pending_bytes));
+        let store = Store(Arc::new(Inner {
+            disk: disk.clone(),
+            dir: dir.clone(),
+            queue: queue.clone(),
+            next_key: writers.iter().map(|writer| writer.key.0 + 1).max().unwrap_or(0).into(),
+            readers: std::array::from_fn(|_| Worker::new(disk.clone(), "log-reader")),
+            reads: AtomicUsize::new(0),
+        }));
+        let logs = writers.iter().map(|writer| writer.log(store.clone())).collect();
+        let losses = writers.iter().filter_map(LogWriter::loss).collect();
+        let committer = Committer::new(disk.clone(), dir, options, queue.clone(), journal, writers);
+        disk.spawn("log-committer", Box::pin(committer.run()));
+        // Nothing that recovery read is trusted before it is synced.
+        store.checkpoint(Purpose::Open).await?;
+        Ok(Opened { store, events: Events::new(queue), logs, losses })
+    }
+
+    /// Makes an empty log. Its files appear with its first records. An earlier log for the same topic name and
+    /// partition must have been deleted or set aside by then.
+    pub fn create(&self, id: PartitionId, topic: &str, config: LogConfig) -> Log {
+        assert!(!topic.contains(['/', '\0']), "{topic:?} is not a legal topic name");
+        let key = LogKey(self.0.next_key.fetch_add(1, Ordering::Relaxed));
+        let writer = LogWriter::new(&self.0.dir, Snapshot::empty(key, id, topic), config);
+        let log = writer.log(self.clone());
+        self.0.queue.push(Command::Create(Box::new(writer)));
+        log
+    }
+
+    /// Whether the batches that wait for the disk are within their budget. Appends never fail; callers hold back.
+    pub fn has_room(&self) -> bool {
+        self.0.queue.has_room()
+    }
+
+    pub async fn room(&self) {
+        self.0.queue.room().await;
+    }
+
+    /// How long there has been work for the disk without any getting done.
+    pub fn stalled_for(&self) -> Duration {
+        self.0.queue.stalled_for()
+    }
+
+    /// Call this once the cluster has recorded the losses that `open` reported.
+    pub async fn forget_losses(&self) -> Result<(), StoreError> {
+        self.checkpoint(Purpose::ForgetLosses).await
+    }
+
+    /// Syncs all that was appended and marks the stop as clean. Later changes to logs are ignored.
+    pub async fn close(&self) -> Result<(), StoreError> {
+        self.checkpoint(Purpose::Close).await
+    }
+
+    async fn checkpoint(&self, purpose: Purpose) -> Result<(), StoreError> {
+        let (done, finished) = oneshot::channel();
+        self.0.queue.push_urgent(Command::Checkpoint(purpose, done));
+        finished.await.map_err(|_| self.0.queue.why_stopped())
+    }
+
+    pub(crate) fn queue_change(&self, key: LogKey, change: Change) {
+        self.0.queue.push(Command::Change(key, change));
+    }
+
+    pub(crate) fn disk(&self) -> Arc<dyn Disk> {
+        self.0.disk.clone()
+    }
+
+    pub(crate) async fn run_read<T: Send + 'static>(
+        &self,
+        job: impl Future<Output = T> + Send + 'static,
+    ) -> io::Result<T> {
+        self.0.readers[self.0.reads.fetch_add(1, Ordering::Relaxed) % READERS].run(job).await
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.queue.push_urgent(Command::Abandon);
+    }
+}

@@ -1,0 +1,203 @@
+//! Rebuilds the logs at start-up, from the checkpoint, the journal and the segment files.
+//!
+//! The journal is first folded into one promise for each log, without touching any files: they may already show later
+//! cuts than the entry being read. Then each log's files are brought into line with its promise. A crash on the way
+//! only leads to the same result again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::checkpoint::{Checkpoint, Snapshot};
+use super::journal::{self, Entry, Journal};
+use super::log_writer::LogWriter;
+use super::{LogKey, dirs};
+use crate::disk::{self, Disk};
+use crate::log::Epochs;
+use crate::segment::{OpenFiles, Segments};
+use crate::{Batch, LogConfig, LossKind, Offset, StoreOptions};
+
+/// Given to the segments beyond the damage in a log, which may be the only copy of their records.
+const DAMAGED: &str = "damaged";
+
+/// What the checkpoint and the journal say that a log holds.
+struct Promise {
+    snapshot: Snapshot,
+    /// Beyond the snapshot, the files are synced up to here, with these epochs.
+    synced: Offset,
+    epochs: Epochs,
+    /// Beyond that, the journal has these.
+    journaled: Vec<Batch>,
+    start: Offset,
+    /// The promise may be incomplete, so take all that the files hold.
+    in_doubt: bool,
+}
+
+impl Promise {
+    fn new(snapshot: Snapshot) -> Promise {
+        let (start, synced, epochs) = (snapshot.summary.start, snapshot.summary.end, snapshot.summary.epochs.clone());
+        Promise { snapshot, synced, epochs, journaled: Vec::new(), start, in_doubt: false }
+    }
+
+    fn dir(&self, root: &Path) -> PathBuf {
+        dirs::path(root, &self.snapshot.topic, self.snapshot.id.index)
+    }
+}
+
+#[derive(Default)]
+struct Promises {
+    live: BTreeMap<LogKey, Promise>,
+    /// With whether each was set aside.
+    removed: Vec<(Promise, bool)>,
+}
+
+impl Promises {
+    fn apply(&mut self, entry: Entry, batches: Vec<Batch>) -> Option<()> {
+        match entry {
+            Entry::Snapshot(snapshot) => drop(self.live.insert(snapshot.key, Promise::new(*snapshot))),
+            Entry::Appended { key, now, .. } => {
+                let log = self.live.get_mut(&key)?;
+                log.snapshot.clock = now;
+                log.journaled.extend(batches);
+            }
+            Entry::Synced { key, now, end, epochs } => {
+                let log = self.live.get_mut(&key)?;
+                (log.snapshot.clock, log.synced, log.epochs, log.journaled) = (now, end, epochs, Vec::new());
+            }
+            Entry::Trimmed { key, start } => self.live.get_mut(&key)?.start = start,
+            Entry::Removed { key, set_aside } => self.removed.push((self.live.remove(&key)?, set_aside)),
+        }
+        Some(())
+    }
+}
+
+/// The result counts once a checkpoint has synced it.
+pub async fn recover(
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+    options: StoreOptions,
+) -> io::Result<(Journal, Vec<LogWriter>)> {
+    disk::create_dir_durably(&*disk, &root).await?;
+    // The last run may have died between replacing the checkpoint and syncing its name.
+    disk.sync_dir(&root).await?;
+    let checkpoint = Checkpoint::load(&*disk, &root).await?;
+    let lap = checkpoint.as_ref().map(|checkpoint| checkpoint.lap);
+
+    let mut promises = Promises::default();
+    if let Some(Checkpoint { lap, closed, logs }) = checkpoint {
+        promises.live.extend(logs.into_iter().map(|snapshot| (snapshot.key, Promise::new(snapshot))));
+        let apply = |entry, batches| promises.apply(entry, batches).unwrap_or_default();
+        if !closed && !journal::replay(&*disk, &root, lap, apply).await? {
+            tracing::error!(dir = ?root, "the journal is damaged; any log may have lost its last records");
+            promises.live.values_mut().for_each(|promise| promise.in_doubt = true);
+        }
+    }
+
+    let journal = Journal::open(&*disk, &root, lap, options.seed, options.journal_bytes).await?;
+    let mut files = OpenFiles::new(disk, options.max_open_files);
+    let labelled = match_dirs(&mut files, &root, &mut promises, &journal).await?;
+    let mut logs = Vec::new();
+    for promise in promises.live.into_values() {
+        let has_dir = labelled.contains(&promise.snapshot.key);
+        logs.push(recover_log(&mut files, &root, promise, has_dir).await?);
+    }
+    Ok((journal, logs))
+}
+
+/// Pairs the directories with the promises. Returns the logs whose directory bears their topic id.
+async fn match_dirs(
+    files: &mut OpenFiles,
+    root: &Path,
+    Promises { live, removed }: &mut Promises,
+    journal: &Journal,
+) -> io::Result<BTreeSet<LogKey>> {
+    let removed: BTreeMap<_, _> = removed.iter().map(|(promise, set_aside)| (promise.dir(root), *set_aside)).collect();
+    // Two logs claim one directory only if the entry that removed the older was lost.
+    let owners: BTreeMap<_, _> = live.iter().map(|(&key, promise)| (promise.dir(root), key)).collect();
+    live.retain(|key, promise| owners[&promise.dir(root)] == *key);
+
+    let mut labelled = BTreeSet::new();
+    let spare_keys = (live.last_key_value().map_or(0, |(key, _)| key.0 + 1)..).map(LogKey);
+    for (found, spare_key) in dirs::find(&*files.disk, root).await?.into_iter().zip(spare_keys) {
+        let dir = dirs::path(root, &found.topic, found.index);
+        match (owners.get(&dir), removed.get(&dir), found.id) {
+            (Some(_), _, None) => {}
+            (Some(&key), _, Some(id)) if live[&key].snapshot.id == id => drop(labelled.insert(key)),
+            (None, Some(&set_aside), _) => dirs::retire(files, &dir, set_aside, !journal.unique(spare_key)).await?,
+            (None, None, None) => dirs::retire(files, &dir, true, !journal.unique(spare_key)).await?,
+            // Nothing vouches for this log, so adopt what its files hold.
+            (owner, _, Some(id)) => {
+                let mut snapshot = Snapshot::empty(spare_key, id, &found.topic);
+                let start = Segments::find(&*files.disk, &dir).await?.first().copied().unwrap_or_default();
+                (snapshot.summary.start, snapshot.summary.end) = (start, start);
+                owner.map(|key| live.remove(key));
+                live.insert(spare_key, Promise { in_doubt: true, ..Promise::new(snapshot) });
+                labelled.insert(spare_key);
+            }
+        }
+    }
+    Ok(labelled)
+}
+
+async fn recover_log(files: &mut OpenFiles, root: &Path, promise: Promise, has_dir: bool) -> io::Result<LogWriter> {
+    let Promise { snapshot, synced, epochs, journaled, start, in_doubt } = promise;
+    let mut log = LogWriter::new(root, snapshot, LogConfig::default());
+    (log.recorded, log.has_dir) = (true, has_dir);
+    let buffered = std::mem::take(&mut log.buffered);
+
+    let from = log.segments.forget_incomplete(&*files.disk).await?.unwrap_or(log.summary.end);
+    let limit = if buffered || in_doubt { Offset(i64::MAX) } else { synced };
+    let (summary, clock) = (&mut log.summary, log.clock);
+    let accept = |batch: &Batch| {
+        // The CRC does not cover a batch's epoch.
+        let (epoch, now) = (Some(batch.leader_epoch()), clock.or(batch.max_timestamp()));
+        let recorded = epochs.before(batch.end_offset()).filter(|_| batch.end_offset() <= synced);
+        let is_new = batch.base_offset() >= summary.end;
+        if (recorded.is_some() && epoch != recorded) || (is_new && epoch < summary.epochs.last()) {
+            return None;
+        }
+        if is_new {
+            summary.append(batch, now);
+        }
+        Some(now)
+    };
+    let end = log.segments.scan(&*files.disk, from, limit, accept).await?;
+    let damaged = in_doubt || end < synced;
+    log.segments.repair(files).await?;
+    if end < log.summary.start {
+        log.segments.list.clear();
+    }
+    log.summary.truncate(end.max(log.summary.start));
+    let strays = if damaged {
+        log.segments.rename_unlisted(files, DAMAGED).await?
+    } else {
+        log.segments.discard_unlisted(files).await?
+    };
+    if strays {
+        files.disk.sync_dir(&log.shared.dir).await?;
+    }
+
+    for batch in journaled {
+        if batch.base_offset() == log.summary.end {
+            log.stage(batch, clock, false);
+            log.append_staged()?;
+        }
+    }
+    if start > log.summary.start {
+        log.trim(start.min(log.summary.end));
+    }
+    log.write_all(files, &mut Cache::new(0)).await?;
+    if buffered || damaged || from < log.summary.end {
+        log.distrust(from);
+    }
+
+    if damaged {
+        tracing::error!(dir = ?log.shared.dir, end = %log.summary.end, "a log is damaged and may have lost records");
+        log.loss = Some(LossKind::Damaged);
+    } else if buffered {
+        log.loss.get_or_insert(LossKind::Unsynced);
+    }
+    Ok(log)
+}
