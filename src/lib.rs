@@ -1,1 +1,25 @@
-//! The Logboom node.
+//! The Logboom node: a Kafka broker and a Raft controller in one.
+//!
+//! ```text
+//! clients --> api --> replication --> storage        peers <--> peer --> replication
+//!               \---> groups ------> raft quorum <-------------/
+//! ```
+//!
+//! [`Node`] starts the parts and stops them. `api` has a file for each Kafka request, `replication` copies partitions
+//! between brokers, `groups` coordinates consumers, and `peer` connects nodes. All that the nodes must agree on is
+//! in [`logboom_raft`], and all that they keep on disk goes through [`logboom_storage`].
+//!
+//! A node meets the outside world only through its [`Platform`], so the same code runs under a simulator.
+
+mod api;
+mod broker;
+mod config;
+mod groups;
+mod log_starts;
+mod node;
+mod peer;
+mod replication;
+mod wire;
+
+pub use config::{Config, Properties};
+pub use node::{Node, Platform};

@@ -158,8 +158,8 @@ impl Image {
     /// The smallest ISR that may commit a write. Leaders and the controller must agree on it, so no broker's own
     /// file has a say.
     pub fn min_isr(&self, topic: &Topic, replicas: usize) -> usize {
-        let default = if replicas >= 3 { 2 } else { 1 };
-        self.agreed_setting(topic, MIN_ISR).and_then(|value| value.parse().ok()).unwrap_or(default).min(replicas)
+        let set = self.agreed_setting(topic, MIN_ISR).and_then(|value| value.parse().ok());
+        set.unwrap_or(default_min_isr(replicas)).min(replicas)
     }
 
     pub(super) fn allows_unclean_election(&self, topic: &Topic) -> bool {
@@ -268,6 +268,11 @@ impl Image {
             self.topic_mut(OFFSETS_TOPIC_ID).partitions.insert(slot.0.into(), Arc::new(partition));
         }
     }
+}
+
+/// Two copies of each write, wherever that still lets one replica be down.
+pub fn default_min_isr(replicas: usize) -> usize {
+    if replicas >= 3 { 2 } else { 1 }
 }
 
 fn metric_name(topic: &str) -> String {

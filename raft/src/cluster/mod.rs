@@ -23,7 +23,7 @@ pub use controller::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, check_topic_name,
 pub use delta::Delta;
 pub use image::{
     Broker, ConfigScope, Configs, Endpoint, Image, MIN_ISR, OFFSETS_TOPIC, OFFSETS_TOPIC_ID, SlotOwner, Topic,
-    UNCLEAN_ELECTION,
+    UNCLEAN_ELECTION, default_min_isr,
 };
 pub use partition::Partition;
 pub use record::{FenceReason, HandoverReason, Reason, Record};

@@ -1,0 +1,66 @@
+//! One client's connection.
+//!
+//! Replies keep the order of their requests. A run of Produce requests is pipelined: each is appended while those
+//! before it await their acknowledgements. Any other request runs alone, as in Kafka, so it sees what came before it.
+
+use std::collections::VecDeque;
+use std::io;
+
+use anyhow::Result;
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::protocol::Request;
+use logboom_client::env::Stream;
+use tokio::io::AsyncWriteExt;
+use tracing::{debug, info};
+
+use super::{Context, Reply};
+use crate::wire::{Chunks, FrameReader};
+
+/// Past either limit the connection is not read, which slows its client down.
+const MAX_PIPELINED: usize = 1024;
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+
+/// `start` is what was already read from `stream`.
+pub async fn serve(stream: Box<dyn Stream>, start: &[u8], context: Context) {
+    let Err(error) = run(stream, start, &context).await;
+    let from = context.client_address;
+    match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() != io::ErrorKind::InvalidData => {
+            debug!("the connection from {from} ended: {error}")
+        }
+        _ => info!("closed the connection from {from}: {error:#}"),
+    }
+}
+
+async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result<std::convert::Infallible> {
+    let (mut input, mut output) = tokio::io::split(stream);
+    let mut reader = FrameReader::new(context.broker.config.max_request_bytes, start);
+    let store = &context.broker.replicas.store;
+    let mut next: Option<Bytes> = None;
+    let mut replies: VecDeque<Reply> = VecDeque::new();
+    let mut producing = false;
+    let mut unsent = Chunks::default();
+    loop {
+        let is_produce = next.as_ref().is_some_and(|frame| frame.starts_with(&ProduceRequest::KEY.to_be_bytes()));
+        let pipelines = is_produce && producing && replies.len() < MAX_PIPELINED;
+        let has_turn = (replies.is_empty() || pipelines) && unsent.remaining() < MAX_UNSENT_BYTES;
+        if let Some(frame) = next.take_if(|_| has_turn && (!is_produce || store.has_room())) {
+            replies.push_back(super::start(context, frame)?);
+            producing = is_produce;
+            // Frames that are already buffered take no system call, which is where a task would otherwise yield.
+            tokio::task::consume_budget().await;
+            continue;
+        }
+        tokio::select! {
+            biased;
+            reply = async { (&mut replies[0]).await }, if !replies.is_empty() => {
+                replies.pop_front();
+                unsent.append(reply?);
+            }
+            written = output.write_buf(&mut unsent), if unsent.has_remaining() => { written?; }
+            frame = reader.next(&mut input), if next.is_none() => next = Some(frame?),
+            () = store.room(), if is_produce && has_turn => {}
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! DescribeConfigs: every setting of a topic or a broker, with where its value comes from.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::*;
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use logboom_raft::Image;
+use logboom_raft::cluster::{self, ConfigScope, Configs, MIN_ISR};
+use rustc_hash::FxHashSet;
+
+use super::alter_configs::scope;
+use super::failure::Failure;
+use super::{Context, text};
+use crate::broker::Broker;
+use crate::config::{Kind, SETTINGS, Setting, Source, Value};
+
+pub async fn handle(context: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let image = context.broker.image();
+    let mut seen = FxHashSet::default();
+    let resources = request.resources.iter().filter(|asked| seen.insert((asked.resource_type, &asked.resource_name)));
+    let results = resources.map(|asked| {
+        let outcome = describe(&context.broker, &image, asked);
+        let (code, message) = Failure::fields(&outcome);
+        let mut entries = outcome.unwrap_or_default();
+        if let Some(names) = asked.configuration_keys.as_ref().filter(|names| !names.is_empty()) {
+            entries.retain(|entry| names.contains(&entry.name));
+        }
+        if !request.include_synonyms {
+            entries.iter_mut().for_each(|entry| entry.synonyms.clear());
+        }
+        DescribeConfigsResult::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name.clone())
+            .with_configs(entries)
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn describe(
+    broker: &Broker,
+    image: &Image,
+    asked: &DescribeConfigsResource,
+) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+    let of_broker = SETTINGS.iter().filter_map(|setting| Some((setting, setting.broker?)));
+    Ok(match scope(image, asked.resource_type, &asked.resource_name)? {
+        ConfigScope::Topic(id) => {
+            let topic = image.topic(id).ok_or(ResponseError::UnknownTopicOrPartition)?;
+            let replicas = topic.partition(0).map_or(1, |partition| partition.replicas.len());
+            of_topic(broker, image, &topic.configs, replicas).collect()
+        }
+        ConfigScope::Broker(id) if id == broker.id => {
+            let replicas = broker.default_replication_factor(image) as usize;
+            let describe = |(setting, name): (&Setting, &'static str)| {
+                let worked_out = match name {
+                    "broker.id" | "node.id" => Some(id.to_string()),
+                    "default.replication.factor" => Some(replicas.to_string()),
+                    MIN_ISR => Some(cluster::default_min_isr(replicas).to_string()),
+                    _ => None,
+                };
+                entry(setting, name, setting.values(&broker.config, image, None), worked_out)
+            };
+            of_broker.map(describe).collect()
+        }
+        ConfigScope::Broker(id) => {
+            let why = format!("This is broker {}; ask broker {id} for its own configs.", broker.id);
+            return Err(Failure::new(ResponseError::InvalidRequest, why));
+        }
+        ConfigScope::Cluster | ConfigScope::ControllerDefaults => {
+            let set =
+                |setting: &Setting| setting.values(&broker.config, image, None).find(|v| v.source == Source::Cluster);
+            of_broker
+                .filter_map(|(setting, name)| Some(entry(setting, name, [set(setting)?].into_iter(), None)))
+                .collect()
+        }
+    })
+}
+
+pub fn of_topic<'a>(
+    broker: &'a Broker,
+    image: &'a Image,
+    configs: &'a Configs,
+    replicas: usize,
+) -> impl Iterator<Item = DescribeConfigsResourceResult> {
+    SETTINGS.iter().filter_map(move |setting| {
+        let name = setting.topic?;
+        let worked_out = (name == MIN_ISR).then(|| cluster::default_min_isr(replicas).to_string());
+        Some(entry(setting, name, setting.values(&broker.config, image, Some(configs)), worked_out))
+    })
+}
+
+/// `worked_out` is the default of a setting that has no fixed one.
+fn entry<'a>(
+    setting: &Setting,
+    name: &'static str,
+    values: impl Iterator<Item = Value<'a>>,
+    worked_out: Option<String>,
+) -> DescribeConfigsResourceResult {
+    let synonym = |name: &'static str, value: &str, source: Source| {
+        DescribeConfigsSynonym::default().with_name(name.into()).with_value(Some(text(value))).with_source(source as i8)
+    };
+    let values = values.map(|value| synonym(value.name, value.text, value.source));
+    let synonyms: Vec<_> = values.chain(worked_out.map(|value| synonym(name, &value, Source::Default))).collect();
+    let config_type = match setting.kind {
+        Kind::Bool => 1,
+        Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Int(_) | Kind::Between(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Ratio => 6,
+        Kind::List | Kind::ListOf(_) => 7,
+    };
+    DescribeConfigsResourceResult::default()
+        .with_name(name.into())
+        .with_value(synonyms.first().and_then(|strongest| strongest.value.clone()))
+        .with_config_source(synonyms.first().map_or(Source::Default as i8, |strongest| strongest.source))
+        .with_read_only(setting.topic.is_none())
+        .with_config_type(config_type)
+        .with_documentation(None)
+        .with_synonyms(synonyms)
+}

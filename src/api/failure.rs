@@ -1,0 +1,50 @@
+//! Why one item of a request failed: Kafka's code for the client, and a sentence for its user.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use logboom_raft::cluster::Refusal;
+
+/// Error messages are among the strings that older versions of the protocol cannot make longer than 32 KiB, and they
+/// often quote the request.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub code: ResponseError,
+    pub message: Option<StrBytes>,
+}
+
+impl Failure {
+    pub fn new(code: ResponseError, message: impl ToString) -> Failure {
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Failure { code, message: Some(message.into()) }
+    }
+
+    /// The two fields that a reply has for an outcome.
+    pub fn fields<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+        outcome.as_ref().map_or_else(|failure| (failure.code.code(), failure.message.clone()), |_| (0, None))
+    }
+}
+
+impl From<ResponseError> for Failure {
+    fn from(code: ResponseError) -> Failure {
+        Failure { code, message: None }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Failure {
+        let code = match refusal {
+            Refusal::Stale => ResponseError::RequestTimedOut,
+            Refusal::TopicExists(_) => ResponseError::TopicAlreadyExists,
+            Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+            Refusal::InvalidTopic(_) => ResponseError::InvalidTopicException,
+            Refusal::InvalidPartitions(_) => ResponseError::InvalidPartitions,
+            Refusal::InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
+            Refusal::InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
+            Refusal::TooManyPartitions => ResponseError::PolicyViolation,
+        };
+        Failure::new(code, refusal)
+    }
+}

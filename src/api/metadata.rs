@@ -1,0 +1,186 @@
+//! Metadata: the brokers, and who leads each partition. It also creates the topics that a producer asks about.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_response::*;
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use logboom_raft::cluster::{self, Configs, OFFSETS_TOPIC, Partition, Placement, Request, Topic};
+use logboom_raft::{Image, NodeId};
+use logboom_storage::PartitionId;
+use rustc_hash::FxHashSet;
+
+use super::partition::TopicKey;
+use super::{Context, admin, text};
+use crate::broker::Broker;
+
+/// With no ACLs everyone may do all that applies to a resource. These are Kafka's bit for each operation.
+pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// Past this the client is told that the topic is unknown, and asks again.
+const AUTO_CREATE_TIMEOUT_MS: i32 = 1000;
+const FIRST_WITH_TOPIC_IDS: i16 = 12;
+
+pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResponse {
+    let broker = &context.broker;
+    // Null means every topic, and so does an empty list in version 0.
+    let asked = request.topics.filter(|topics| context.version > 0 || !topics.is_empty()).map(|topics| {
+        let mut seen = FxHashSet::default();
+        let keys = topics.iter().map(|topic| {
+            let by_id = context.version >= FIRST_WITH_TOPIC_IDS && !topic.topic_id.is_nil();
+            TopicKey::new(by_id, &topic.name.clone().unwrap_or_default(), topic.topic_id)
+        });
+        keys.filter(|key| seen.insert(key.clone())).collect::<Vec<TopicKey>>()
+    });
+    let refused = match &asked {
+        Some(keys) if request.allow_auto_topic_creation && broker.config.auto_create_topics => {
+            create_missing(broker, keys).await
+        }
+        _ => BTreeMap::new(),
+    };
+
+    let image = broker.image();
+    let view = View::new(context, &image);
+    let mut topics: Vec<MetadataResponseTopic> = match asked {
+        None => image.topics().map(|topic| describe(&view, topic)).collect(),
+        Some(keys) => {
+            let answer = |key: TopicKey| match key.find(&image) {
+                Ok(topic) => describe(&view, topic),
+                Err(unknown) => missing(key, unknown, &refused),
+            };
+            keys.into_iter().map(answer).collect()
+        }
+    };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
+    }
+    let brokers = image.brokers.values().filter(|broker| !broker.fenced).filter_map(|broker| {
+        let endpoint = broker.endpoint(&context.listener)?;
+        let listed = MetadataResponseBroker::default()
+            .with_node_id(broker.id.0.into())
+            .with_rack(broker.rack.as_ref().map(text));
+        Some(listed.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
+    });
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(text(broker.quorum.cluster_id())))
+        .with_controller_id(view.controller())
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// Returns the refusals that asking again would not cure.
+async fn create_missing(broker: &Broker, keys: &[TopicKey]) -> BTreeMap<TopicName, ResponseError> {
+    let image = broker.image();
+    let names = keys.iter().filter_map(|key| match key {
+        TopicKey::Name(name) if image.topic_named(name).is_none() && cluster::check_topic_name(name).is_ok() => {
+            Some(name)
+        }
+        _ => None,
+    });
+    let names: Vec<&TopicName> = names.collect();
+    let create = |name: &&TopicName| {
+        if name.as_str() == OFFSETS_TOPIC {
+            return Ok(Request::ShowOffsetsTopic);
+        }
+        let (partitions, replication_factor) =
+            (broker.config.default_partitions, broker.default_replication_factor(&image));
+        let placement = Placement::Spread { partitions, replication_factor };
+        Ok(Request::CreateTopic {
+            id: broker.new_topic_id(),
+            name: name.to_string(),
+            placement,
+            configs: Configs::new(),
+        })
+    };
+    let changes = names.iter().map(create).collect();
+    let outcomes = admin::change_all(broker, changes, false, admin::deadline(AUTO_CREATE_TIMEOUT_MS)).await;
+    let refusals =
+        names.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name.clone(), outcome.err()?.code)));
+    refusals
+        .filter(|(_, code)| !matches!(code, ResponseError::TopicAlreadyExists | ResponseError::RequestTimedOut))
+        .collect()
+}
+
+fn missing(
+    key: TopicKey,
+    unknown: ResponseError,
+    refused: &BTreeMap<TopicName, ResponseError>,
+) -> MetadataResponseTopic {
+    match key {
+        TopicKey::Id(id) => {
+            MetadataResponseTopic::default().with_error_code(unknown.code()).with_name(None).with_topic_id(id)
+        }
+        TopicKey::Name(name) => {
+            let invalid = cluster::check_topic_name(&name).err().map(|_| ResponseError::InvalidTopicException);
+            let error = invalid.or(refused.get(&name).copied()).unwrap_or(unknown);
+            MetadataResponseTopic::default().with_error_code(error.code()).with_name(Some(name))
+        }
+    }
+}
+
+fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions.iter().map(|(&index, partition)| {
+        let leader = view.leader(PartitionId { topic: topic.id, index }, partition);
+        MetadataResponsePartition::default()
+            .with_error_code(leader.err().map_or(0, |error| error.code()))
+            .with_partition_index(index)
+            .with_leader_id(leader.unwrap_or(BrokerId(-1)))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+            .with_offline_replicas(view.offline_replicas(partition))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+/// The cluster as one client can reach it.
+pub struct View<'a> {
+    context: &'a Context,
+    image: &'a Image,
+    has_controller: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(context: &'a Context, image: &'a Image) -> View<'a> {
+        View { context, image, has_controller: context.broker.quorum.has_controller() }
+    }
+
+    /// Clients send admin requests to the broker named here, and any broker forwards them. This one is surely up.
+    pub fn controller(&self) -> BrokerId {
+        let candidates = [self.context.broker.id].into_iter().chain(self.image.brokers.keys().copied());
+        candidates.filter_map(|id| self.reach(id).ok()).next().unwrap_or(BrokerId(-1))
+    }
+
+    pub fn leader(&self, id: PartitionId, partition: &Partition) -> Result<BrokerId, ResponseError> {
+        let broker = &self.context.broker;
+        // A leader that is cut off stops naming itself, so that its clients ask someone else.
+        let is_cut_off = || broker.replicas.get(id).is_some_and(|replica| replica.serve(None, |_, _| ()).is_err());
+        match partition.leader {
+            Some(leader) if leader != broker.id || self.has_controller || !is_cut_off() => self.reach(leader),
+            _ => Err(ResponseError::LeaderNotAvailable),
+        }
+    }
+
+    pub fn offline_replicas(&self, partition: &Partition) -> Vec<BrokerId> {
+        partition.replicas.iter().filter(|&&id| self.reach(id).is_err()).map(|id| BrokerId(id.0)).collect()
+    }
+
+    fn reach(&self, id: NodeId) -> Result<BrokerId, ResponseError> {
+        let broker =
+            self.image.brokers.get(&id).filter(|broker| !broker.fenced).ok_or(ResponseError::LeaderNotAvailable)?;
+        broker.endpoint(&self.context.listener).map(|_| BrokerId(id.0)).ok_or(ResponseError::ListenerNotFound)
+    }
+}
+
+pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}

@@ -1,0 +1,140 @@
+//! Kafka's protocol: a file for each request, and the table that sends a request to its file.
+
+mod admin;
+mod alter_configs;
+mod api_versions;
+mod codec;
+mod connection;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod failure;
+mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_commit;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod partition;
+mod produce;
+mod sync_group;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use codec::Incoming;
+pub use connection::serve;
+pub use fetch::FetchSessions;
+use futures::future::BoxFuture;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
+
+use crate::broker::Broker;
+use crate::wire::Chunks;
+
+/// Who is asking, and through what.
+#[derive(Clone)]
+pub struct Context {
+    pub broker: Arc<Broker>,
+    pub version: i16,
+    pub client_id: StrBytes,
+    pub client_address: SocketAddr,
+    pub listener: Arc<str>,
+}
+
+impl Context {
+    pub fn new(broker: Arc<Broker>, listener: Arc<str>, client_address: SocketAddr) -> Context {
+        Context { broker, version: 0, client_id: StrBytes::new(), client_address, listener }
+    }
+}
+
+/// A reply's frame, once there is one. An error ends the connection.
+type Reply = BoxFuture<'static, Result<Chunks>>;
+
+/// One table gives both what is advertised and what is served, so the two cannot differ.
+macro_rules! apis {
+    ($($request:ident => $module:ident,)*) => {
+        const APIS: &[(i16, VersionRange)] = &[
+            (ProduceRequest::KEY, ProduceRequest::VERSIONS),
+            (FetchRequest::KEY, FetchRequest::VERSIONS),
+            $(($request::KEY, $request::VERSIONS),)*
+        ];
+
+        fn answer(context: Context, incoming: Incoming) -> Result<Reply> {
+            Ok(match incoming.key {
+                // These two carry records, and write their own replies.
+                ProduceRequest::KEY => {
+                    let (request, to) = incoming.decode()?;
+                    Box::pin(produce::start(context, request, to))
+                }
+                FetchRequest::KEY => {
+                    let (request, to) = incoming.decode()?;
+                    Box::pin(async move { fetch::handle(&context, request, to).await })
+                }
+                $($request::KEY => {
+                    let (request, to) = incoming.decode::<$request>()?;
+                    Box::pin(async move { to.encode(&$module::handle(&context, request).await) })
+                })*
+                key => bail!("API key {key} is not served"),
+            })
+        }
+    };
+}
+
+apis! {
+    ListOffsetsRequest => list_offsets,
+    MetadataRequest => metadata,
+    OffsetCommitRequest => offset_commit,
+    OffsetFetchRequest => offset_fetch,
+    FindCoordinatorRequest => find_coordinator,
+    JoinGroupRequest => join_group,
+    HeartbeatRequest => heartbeat,
+    LeaveGroupRequest => leave_group,
+    SyncGroupRequest => sync_group,
+    DescribeGroupsRequest => describe_groups,
+    ListGroupsRequest => list_groups,
+    ApiVersionsRequest => api_versions,
+    CreateTopicsRequest => create_topics,
+    DeleteTopicsRequest => delete_topics,
+    InitProducerIdRequest => init_producer_id,
+    OffsetForLeaderEpochRequest => offset_for_leader_epoch,
+    DescribeConfigsRequest => describe_configs,
+    AlterConfigsRequest => alter_configs,
+    CreatePartitionsRequest => create_partitions,
+    DeleteGroupsRequest => delete_groups,
+    IncrementalAlterConfigsRequest => incremental_alter_configs,
+    ListPartitionReassignmentsRequest => list_partition_reassignments,
+    DescribeQuorumRequest => describe_quorum,
+    DescribeClusterRequest => describe_cluster,
+    DescribeTopicPartitionsRequest => describe_topic_partitions,
+}
+
+/// Begins a request. A Produce has been appended by the time this returns; any other runs when its reply is polled.
+fn start(connection: &Context, frame: Bytes) -> Result<Reply> {
+    let incoming = match Incoming::parse(frame, APIS)? {
+        Ok(incoming) => incoming,
+        Err(too_new) => return Ok(Box::pin(std::future::ready(too_new.encode(&api_versions::too_new())))),
+    };
+    answer(Context { version: incoming.version, client_id: incoming.client_id.clone(), ..connection.clone() }, incoming)
+}
+
+/// Copies text into one of the protocol's string types.
+fn text<T: From<StrBytes>>(text: impl ToString) -> T {
+    StrBytes::from_string(text.to_string()).into()
+}

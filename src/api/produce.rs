@@ -1,0 +1,162 @@
+//! Produce: validate outside the partition's lock, append under it, and answer once the batch is as safe as asked.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::*;
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use logboom_raft::cluster::{OFFSETS_TOPIC, Topic};
+use logboom_storage::{Batch, BatchError, Compression, SequenceError};
+use tokio::time::Instant;
+
+use super::codec::ReplyTo;
+use super::failure::Failure;
+use super::partition::{Redirect, Source, TopicKey};
+use super::{Context, text};
+use crate::replication::{Acks, AppendError, Wait};
+use crate::wire::Chunks;
+
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_REDIRECTS: i16 = 10;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// Appends before it returns, so that a connection's batches reach the log in the order they were sent.
+pub fn start(context: Context, request: ProduceRequest, to: ReplyTo) -> impl Future<Output = Result<Chunks>> {
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let acks = match request.acks {
+        0 => Ok(Acks::None),
+        1 => Ok(Acks::Leader),
+        -1 => Ok(Acks::All),
+        _ => Err(ResponseError::InvalidRequiredAcks),
+    };
+    let image = context.broker.image();
+    let mut response = ProduceResponse::default();
+    // Each with the place of its partition in the response.
+    let mut outcomes: Vec<((usize, usize), Result<Wait, Failure>)> = Vec::new();
+    for (at, data) in request.topic_data.into_iter().enumerate() {
+        let topic = TopicKey::new(context.version >= FIRST_WITH_TOPIC_IDS, &data.name, data.topic_id).find(&image);
+        let mut replies = Vec::with_capacity(data.partition_data.len());
+        for partition in data.partition_data {
+            let mut reply = PartitionProduceResponse::default().with_index(partition.index);
+            let outcome = append(&context, topic, partition.records.unwrap_or_default(), acks, &mut reply);
+            outcomes.extend(outcome.transpose().map(|outcome| ((at, replies.len()), outcome)));
+            replies.push(reply);
+        }
+        let topic = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
+        response.responses.push(topic.with_partition_responses(replies));
+    }
+
+    async move {
+        for (place, outcome) in outcomes {
+            let failure = match outcome {
+                Ok(wait) => wait.until(deadline).await.err().map(Failure::from),
+                Err(failure) => Some(failure),
+            };
+            match failure {
+                // With no reply to carry the error, only a closed connection makes the client look again.
+                Some(failure) if acks == Ok(Acks::None) => bail!("a write with acks=0 failed: {}", failure.code),
+                Some(failure) => fail(&context, &mut response, place, failure),
+                None => {}
+            }
+        }
+        if acks == Ok(Acks::None) { Ok(Chunks::default()) } else { to.encode(&response) }
+    }
+}
+
+/// Fills in `reply` as it will be if the wait, where there is one, ends well.
+fn append(
+    context: &Context,
+    topic: Result<&Topic, ResponseError>,
+    mut records: Bytes,
+    acks: Result<Acks, ResponseError>,
+    reply: &mut PartitionProduceResponse,
+) -> Result<Option<Wait>, Failure> {
+    if topic.is_ok_and(Topic::is_internal) {
+        return Err(Failure::new(ResponseError::InvalidTopicException, format!("{OFFSETS_TOPIC} is read-only.")));
+    }
+    let (Source::Log(replica), acks) = (Source::find(&context.broker, topic, reply.index)?, acks?) else {
+        unreachable!("only the internal topic is a view");
+    };
+    let settings = replica.settings().ok_or(ResponseError::NotLeaderOrFollower)?;
+
+    let one_batch = || Failure::new(ResponseError::InvalidRecord, "A partition's records must be exactly one batch.");
+    if records.is_empty() {
+        return Err(one_batch());
+    }
+    let batch = Batch::split(&mut records).map_err(|error| refuse(error, reply))?;
+    if !records.is_empty() {
+        return Err(one_batch());
+    }
+    if batch.compression() == Compression::Zstd && context.version < FIRST_WITH_ZSTD {
+        return Err(Failure::new(ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7 or later."));
+    }
+    let now = context.broker.now();
+    let batch = batch.validate(&settings.batches, now).map_err(|error| refuse(error, reply))?;
+    if batch.is_transactional() {
+        return Err(Failure::new(ResponseError::InvalidTxnState, "Logboom does not serve transactions."));
+    }
+
+    let (appended, start) = replica.serve(None, |leader, log| (leader.append(log, batch, acks, now), log.start()))?;
+    reply.log_start_offset = start.0;
+    let accepted = appended?;
+    reply.base_offset = accepted.base.0;
+    if settings.batches.log_append_time {
+        reply.log_append_time_ms = accepted.timestamp.0;
+    }
+    Ok(accepted.safe)
+}
+
+/// Names the record to blame, if there is one.
+fn refuse(error: BatchError, reply: &mut PartitionProduceResponse) -> Failure {
+    let (code, record) = match error {
+        BatchError::Corrupt(_) => (ResponseError::CorruptMessage, None),
+        BatchError::OldFormat { .. } => (ResponseError::InvalidRecord, None),
+        BatchError::TooLarge { .. } => (ResponseError::MessageTooLarge, None),
+        BatchError::Invalid { record, .. } => (ResponseError::InvalidRecord, record),
+        BatchError::Timestamp { record, .. } => (ResponseError::InvalidTimestamp, Some(record)),
+    };
+    let failure = Failure::new(code, error);
+    let blame = BatchIndexAndErrorMessage::default().with_batch_index_error_message(failure.message.clone());
+    reply.record_errors.extend(record.map(|record| blame.with_batch_index(record)));
+    failure
+}
+
+impl From<AppendError> for Failure {
+    fn from(error: AppendError) -> Failure {
+        match error {
+            AppendError::NotLeader => ResponseError::NotLeaderOrFollower.into(),
+            AppendError::NotEnoughReplicas { isr, min_isr } => Failure::new(
+                ResponseError::NotEnoughReplicas,
+                format!("Only {isr} replica(s) are in sync, and min.insync.replicas is {min_isr}."),
+            ),
+            AppendError::Sequence(error @ SequenceError::OutOfOrder { .. }) => {
+                Failure::new(ResponseError::OutOfOrderSequenceNumber, error)
+            }
+            AppendError::Sequence(error @ SequenceError::StaleEpoch { .. }) => {
+                Failure::new(ResponseError::InvalidProducerEpoch, error)
+            }
+        }
+    }
+}
+
+fn fail(context: &Context, response: &mut ProduceResponse, (topic, partition): (usize, usize), failure: Failure) {
+    let topic = &mut response.responses[topic];
+    let key = TopicKey::new(context.version >= FIRST_WITH_TOPIC_IDS, &topic.name, topic.topic_id);
+    let reply = &mut topic.partition_responses[partition];
+    (reply.error_code, reply.error_message) = (failure.code.code(), failure.message);
+    (reply.base_offset, reply.log_append_time_ms) = (-1, -1);
+
+    let image = context.broker.image();
+    let redirect = Redirect::after(failure.code, context, &image, &key, reply.index);
+    if let Some(Redirect { epoch, broker, endpoint }) = redirect.filter(|_| context.version >= FIRST_WITH_REDIRECTS) {
+        reply.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(broker.id.0.into()).with_leader_epoch(epoch.0);
+        if response.node_endpoints.iter().all(|node| node.node_id != broker.id.0) {
+            let node =
+                NodeEndpoint::default().with_node_id(broker.id.0.into()).with_rack(broker.rack.as_ref().map(text));
+            response.node_endpoints.push(node.with_host(text(&endpoint.host)).with_port(endpoint.port.into()));
+        }
+    }
+}

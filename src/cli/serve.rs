@@ -1,0 +1,155 @@
+//! `logboom serve`
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use logboom::{Config, Node, Platform, Properties};
+use logboom_client::Address;
+use logboom_client::env::Env;
+use logboom_storage::disk::RealDisk;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::oneshot;
+
+const SECRET_VARIABLE: &str = "LOGBOOM_CLUSTER_SECRET";
+
+/// Run one node.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  logboom serve --node-id 1 --peers 1@a:9093,2@b:9093,3@c:9093 --listen a:9092 --data-dir /var/lib/logboom
+  logboom serve server.properties --override num.partitions=6
+
+Peers that are not on loopback need the same secret, in LOGBOOM_CLUSTER_SECRET or cluster.secret.file.")]
+pub struct Serve {
+    /// Kafka's server.properties. Flags win over it
+    file: Option<PathBuf>,
+    /// This node's id, from 0 up [default: 1, if it has no peers]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<u32>,
+    /// Every voter, this one included, as id@host:port,... [default: this node alone]
+    #[arg(long, value_name = "LIST")]
+    peers: Option<String>,
+    /// Where to take clients [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// What to tell clients to dial [default: as --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<Address>,
+    /// Where to take peers [default: this node's entry in --peers, or else the client port]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<Address>,
+    /// [default: logboom-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Any setting, under its Kafka name
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Stop when standard input closes, so that a node never outlives the `logboom dev` that started it
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let properties = self.properties()?;
+        let secret = secret(&properties)?;
+        let mut config = Config::new(properties)?;
+        config.secret = secret;
+        // Each connection and each open segment takes a descriptor, and the usual soft limit is only 1024.
+        let limit = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+
+        let platform = Platform { env: Env::real(), disk: Arc::new(RealDisk), control: control_thread()? };
+        let runtime = data_plane()?;
+        let result = runtime.block_on(async {
+            let signal = super::stop_signal()?;
+            let mut stop = pin!(async {
+                tokio::select! {
+                    () = signal => {}
+                    () = stdin_closed(), if self.stop_with_stdin => {}
+                }
+            });
+            tokio::select! {
+                node = Node::start(config, platform) => node?.run_until(stop).await,
+                () = &mut stop => Ok(()),
+            }
+        });
+        // The process is about to end, so there is no use in taking every connection and log apart first.
+        std::mem::forget(runtime);
+        result
+    }
+
+    fn properties(&self) -> Result<Properties> {
+        let read = |path: &PathBuf| Properties::parse(&std::fs::read(path)?);
+        let mut properties = match &self.file {
+            Some(path) => read(path).with_context(|| format!("cannot read {}", path.display()))?,
+            None => Properties::default(),
+        };
+        let clients = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
+        let listeners = match &self.peer_listen {
+            None => clients,
+            Some(peers) => {
+                let clients = clients.as_deref().or(properties.get("listeners")).unwrap_or(Config::DEFAULT_LISTENERS);
+                Some(format!("{clients},CONTROLLER://{peers}"))
+            }
+        };
+        let flags = [
+            ("node.id", self.node_id.map(|id| id.to_string())),
+            ("controller.quorum.voters", self.peers.clone()),
+            ("listeners", listeners),
+            ("advertised.listeners", self.advertise.as_ref().map(|address| format!("PLAINTEXT://{address}"))),
+            ("log.dirs", self.data_dir.clone()),
+        ];
+        for (name, value) in flags {
+            value.inspect(|value| properties.set(name, value));
+        }
+        for pair in &self.overrides {
+            let (name, value) = pair.split_once('=').with_context(|| format!("--override {pair:?} needs KEY=VALUE"))?;
+            properties.set(name, value);
+        }
+        Ok(properties)
+    }
+}
+
+fn secret(properties: &Properties) -> Result<Option<Vec<u8>>> {
+    let (source, text) = match (std::env::var_os(SECRET_VARIABLE), properties.get("cluster.secret.file")) {
+        (Some(text), _) => (SECRET_VARIABLE, text.to_string_lossy().into_owned()),
+        (None, Some(path)) => {
+            (path, std::fs::read_to_string(path).with_context(|| format!("cannot read cluster.secret.file {path}"))?)
+        }
+        (None, None) => return Ok(None),
+    };
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!secret.is_empty(), "the cluster secret in {source} is empty; make one with `openssl rand -base64 32`");
+    Ok(Some(secret.into()))
+}
+
+/// Half the cores, leaving the rest to the disk threads, the kernel and the control thread. With one, the simpler
+/// scheduler runs tasks strictly in turn, so that more requests share each system call.
+fn data_plane() -> Result<Runtime> {
+    let mut builder = match std::thread::available_parallelism().map_or(1, NonZero::get) / 2 {
+        0 | 1 => Builder::new_current_thread(),
+        threads => {
+            let mut builder = Builder::new_multi_thread();
+            builder.worker_threads(threads).thread_name("data");
+            builder
+        }
+    };
+    Ok(builder.enable_all().build()?)
+}
+
+fn control_thread() -> Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+async fn stdin_closed() {
+    let (closed, wait) = oneshot::channel();
+    std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+    _ = wait.await;
+}

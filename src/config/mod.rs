@@ -1,0 +1,196 @@
+//! A node's configuration, under Kafka's names. Flags are turned into properties first, so there is one way in.
+
+mod network;
+mod properties;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use logboom_raft::cluster::Configs;
+use logboom_raft::{NodeId, Seeds, Tuning};
+use logboom_storage::StoreOptions;
+pub(crate) use network::{Listener, Network, PeerPort};
+pub use properties::Properties;
+pub(crate) use settings::{Kind, SETTINGS, Setting, items};
+pub(crate) use topic::{Source, TopicSettings, Value};
+use tracing::info;
+
+use crate::groups::GroupConfig;
+
+pub struct Config {
+    /// Peers off loopback must prove that they know it.
+    pub secret: Option<Vec<u8>>,
+    pub store: StoreOptions,
+    pub quorum: Tuning,
+    /// Replaces every topic's `segment.bytes`, so that a simulation can have segments smaller than Kafka allows.
+    pub segment_bytes_override: Option<u64>,
+
+    pub(crate) node: NodeId,
+    pub(crate) is_broker: bool,
+    pub(crate) may_vote: bool,
+    pub(crate) network: Network,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) rack: Option<String>,
+
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) default_partitions: i32,
+    pub(crate) default_replication_factor: Option<i16>,
+
+    pub(crate) max_request_bytes: usize,
+    pub(crate) max_fetch_bytes: usize,
+    pub(crate) max_fetch_sessions: usize,
+    pub(crate) replica_lag_time_max: Duration,
+    pub(crate) leader_rebalance_interval: Option<Duration>,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) producer_id_expiration_ms: i64,
+    pub(crate) groups: GroupConfig,
+
+    /// The known settings that were given, checked.
+    pub(crate) file: Configs,
+}
+
+impl Config {
+    pub const DEFAULT_LISTENERS: &str = "PLAINTEXT://127.0.0.1:9092";
+
+    pub fn new(properties: Properties) -> Result<Config> {
+        let checked = check(properties)?;
+        let file = File(&checked);
+        let has_peers = !(file.text("controller.quorum.voters").is_empty()
+            && file.text("controller.quorum.bootstrap.servers").is_empty());
+        let node = file.optional("node.id").or(file.optional("broker.id")).or((!has_peers).then_some(1));
+        let node = NodeId(node.context("a node with peers needs an id; set node.id, or pass --node-id")?);
+        let has_role = |role: &str| items(file.text("process.roles")).any(|item| item == role);
+        let (is_broker, may_vote) = (has_role("broker"), has_role("controller"));
+
+        let network = Network::new(file, node)?;
+        ensure!(is_broker || may_vote, "process.roles is empty; name broker, controller or both");
+        ensure!(
+            !is_broker || !network.listeners.is_empty(),
+            "a broker needs a listener for clients; add one to listeners"
+        );
+        let votes = match &network.seeds {
+            Seeds::Voters(voters) => voters.contains_key(&node),
+            Seeds::Bootstrap(_) => false,
+            Seeds::Alone => true,
+        };
+        ensure!(
+            may_vote || !votes,
+            "node {node} would have to vote, but process.roles lacks controller; add it, or list other voters"
+        );
+        let data_dir = match items(file.optional_text("log.dirs").unwrap_or_default()).collect::<Vec<_>>()[..] {
+            [] => file.text("log.dir"),
+            [only] => only,
+            _ => bail!("log.dirs names several directories, and Logboom uses one; name just one"),
+        };
+        ensure!(!data_dir.is_empty(), "log.dir is empty; name a directory");
+
+        let millis = |name: &str| Duration::from_millis(file.get(name));
+        let rebalance_interval = Duration::from_secs(file.get("leader.imbalance.check.interval.seconds"));
+        Ok(Config {
+            secret: None,
+            store: StoreOptions::default(),
+            quorum: Tuning::default(),
+            segment_bytes_override: None,
+            node,
+            is_broker,
+            may_vote,
+            network,
+            data_dir: data_dir.into(),
+            rack: file.optional_text("broker.rack").filter(|rack| !rack.is_empty()).map(String::from),
+            auto_create_topics: file.get("auto.create.topics.enable"),
+            delete_topics: file.get("delete.topic.enable"),
+            default_partitions: file.get("num.partitions"),
+            default_replication_factor: file.optional("default.replication.factor"),
+            max_request_bytes: file.get("socket.request.max.bytes"),
+            max_fetch_bytes: file.get("fetch.max.bytes"),
+            max_fetch_sessions: file.get("max.incremental.fetch.session.cache.slots"),
+            replica_lag_time_max: millis("replica.lag.time.max.ms"),
+            leader_rebalance_interval: file.get::<bool>("auto.leader.rebalance.enable").then_some(rebalance_interval),
+            retention_check_interval: millis("log.retention.check.interval.ms"),
+            producer_id_expiration_ms: file.get("producer.id.expiration.ms"),
+            groups: GroupConfig {
+                min_session_timeout: millis("group.min.session.timeout.ms"),
+                max_session_timeout: millis("group.max.session.timeout.ms"),
+                initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
+                max_size: file.get("group.max.size"),
+                offset_metadata_max_bytes: file.get("offset.metadata.max.bytes"),
+                offsets_retention: file.optional("offsets.retention.minutes").map(Duration::from_mins),
+                retention_check_interval: millis("offsets.retention.check.interval.ms"),
+            },
+            file: checked,
+        })
+    }
+}
+
+/// Keeps the settings that mean something here, each in its one spelling.
+fn check(properties: Properties) -> Result<Configs> {
+    let mut checked = Configs::new();
+    let mut ignored = Vec::new();
+    for (name, value) in properties.0 {
+        match (Setting::of_broker(&name), name.as_str()) {
+            (Some(setting), _) => {
+                _ = checked.insert(name.clone(), setting.check(&name, &value).map_err(|why| anyhow!(why))?)
+            }
+            (None, "authorizer.class.name") if !value.is_empty() => {
+                bail!(
+                    "authorizer.class.name asks for ACLs, which Logboom cannot enforce; remove it to run without them"
+                )
+            }
+            (None, _) => ignored.push(name),
+        }
+    }
+    let has = |name: &str| checked.get(name).is_some_and(|value| !value.is_empty());
+    if ignored.iter().any(|name| name == "zookeeper.connect")
+        && !(has("controller.quorum.voters") || has("controller.quorum.bootstrap.servers"))
+    {
+        bail!(
+            "zookeeper.connect cannot join nodes, so this one would be a cluster by itself; list every node, as in \
+             controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093"
+        );
+    }
+    if !ignored.is_empty() {
+        info!("these settings mean nothing to Logboom, and are ignored: {ignored:?}");
+    }
+
+    // The finest unit that is given wins, as in Kafka.
+    let coarser = [
+        ("log.retention.ms", "log.retention.minutes", 60_000),
+        ("log.retention.ms", "log.retention.hours", 3_600_000),
+        ("log.roll.ms", "log.roll.hours", 3_600_000),
+    ];
+    for (name, synonym, millis) in coarser {
+        if let Some(count) = checked.get(synonym).and_then(|count| count.parse::<i64>().ok()) {
+            checked.entry(name.to_owned()).or_insert((count * millis).max(-1).to_string());
+        }
+    }
+    Ok(checked)
+}
+
+/// Checked settings, with their defaults behind them.
+#[derive(Clone, Copy)]
+struct File<'a>(&'a Configs);
+
+impl<'a> File<'a> {
+    fn optional_text(self, name: &str) -> Option<&'a str> {
+        self.0.get(name).map(String::as_str).or(Setting::of_broker(name).expect("the setting is in the table").default)
+    }
+
+    fn text(self, name: &str) -> &'a str {
+        self.optional_text(name).expect("the setting has a default")
+    }
+
+    fn optional<T: FromStr>(self, name: &str) -> Option<T> {
+        self.optional_text(name)?.parse().ok()
+    }
+
+    fn get<T: FromStr>(self, name: &str) -> T {
+        self.optional(name).expect("the setting has a default, and its value was checked")
+    }
+}

@@ -1,0 +1,293 @@
+//! A node's life, from opening its ports to handing its partitions over.
+//!
+//! The steps of [`Node::start`] are in the order that lets a refusal leave the disk as it was: ports, the directory's
+//! lock, agreement with the peers, and only then files.
+
+mod data_dir;
+mod ports;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use data_dir::{DataDir, Identity, QUORUM_DIR};
+use logboom_client::env::Env;
+use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Request};
+use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
+use logboom_storage::disk::Disk;
+use logboom_storage::{Opened, Store, StoreOptions};
+use ports::{Port, Takes};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use crate::Config;
+use crate::broker::{Broker, Ready};
+use crate::config::{PeerPort, Setting};
+use crate::log_starts::Leaders;
+use crate::peer::PeerServer;
+use crate::peer::control::Caller;
+use crate::peer::handshake::Handshake;
+use crate::replication::Replicas;
+use crate::replication::upkeep::{self, Upkeep};
+
+const RETRY: Duration = Duration::from_millis(50);
+/// How long a new cluster's broker waits for the other voters to register, so that its first topics can use them.
+const MAX_WAIT_FOR_VOTERS: Duration = Duration::from_secs(1);
+/// How long stopping waits for the controller, and for each partition's successor. With no quorum it waits in vain.
+const MAX_WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(1);
+const MAX_WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
+
+/// The seams. A node's tasks run on two runtimes, the caller's and `control`, and end when those do.
+#[derive(Clone)]
+pub struct Platform {
+    pub env: Env,
+    pub disk: Arc<dyn Disk>,
+    /// For Raft and heartbeats, so that load never looks like death.
+    pub control: Handle,
+}
+
+pub struct Node {
+    quorum: Quorum,
+    /// `None` on a node that only votes.
+    broker: Option<Arc<Broker>>,
+    /// Tasks that end only with a reason why the node cannot go on.
+    faults: JoinSet<anyhow::Error>,
+    _data_dir: DataDir,
+}
+
+impl Node {
+    /// Returns once the node serves, which takes a quorum.
+    pub async fn start(mut config: Config, platform: Platform) -> Result<Node> {
+        let Platform { env, disk, control } = platform;
+        if config.secret.is_none() {
+            keep_peers_on_loopback(&mut config)?;
+        }
+        let config = Arc::new(config);
+        let handshake = Handshake { env: env.clone(), secret: config.secret.clone() };
+        let (started, ready) = watch::channel(None);
+        let inbox = Inbox::default();
+        let peers = PeerServer {
+            handshake: handshake.clone(),
+            inbox: inbox.clone(),
+            broker: Ready(ready),
+            control: control.clone(),
+            data: Handle::current(),
+        };
+        let (endpoints, peer_address) = open_ports(&config, Arc::new(peers)).await?;
+
+        let mut data_dir = DataDir::open(disk.clone(), config.data_dir.clone(), config.node).await?;
+        let caller = Caller::new(handshake.clone(), control.clone());
+        let is_agreed = |name: &str| Setting::of_broker(name).is_some_and(Setting::is_agreed);
+        let quorum_config = QuorumConfig {
+            node: config.node,
+            address: peer_address.clone(),
+            seeds: config.network.seeds.clone(),
+            may_vote: config.may_vote,
+            cluster_id: data_dir.identity.map(|identity| identity.cluster),
+            dir: config.data_dir.join(QUORUM_DIR),
+            defaults: config.file.clone().into_iter().filter(|(name, _)| is_agreed(name)).collect(),
+            seed: env.random.next(),
+            tuning: config.quorum.clone(),
+        };
+        let quorum =
+            match control.spawn(Quorum::start(quorum_config, Arc::new(caller.clone()), disk.clone(), inbox)).await? {
+                Ok(quorum) => quorum,
+                Err(refusal) => {
+                    data_dir.abandon().await;
+                    return Err(refusal.into());
+                }
+            };
+        let cluster = quorum.cluster_id();
+        let identity =
+            data_dir.claim(config.node, Identity { cluster, directory: Uuid::from_u128(env.random.next()) }).await?;
+
+        let mut node = Node { quorum: quorum.clone(), broker: None, faults: JoinSet::new(), _data_dir: data_dir };
+        node.faults.spawn(quorum_failure(quorum.clone()));
+        if !config.is_broker {
+            node.register(|_| Request::RegisterController(config.node)).await?;
+            info!("node {} of cluster {cluster} is ready, as a controller only", config.node);
+            return Ok(node);
+        }
+
+        let options = StoreOptions { seed: env.random.next(), ..config.store.clone() };
+        let Opened { store, events, logs, losses } = Store::open(disk, config.data_dir.clone(), options).await?;
+        let registration = Registration {
+            broker: config.node,
+            incarnation: Uuid::from_u128(env.random.next()),
+            previous: None,
+            directory: identity.directory,
+            peer_address: peer_address.unwrap_or_default(),
+            endpoints,
+            rack: config.rack.clone(),
+            losses,
+        };
+        let registered = node.register(|image| {
+            let previous = image.brokers.get(&config.node).map(|known| known.epoch);
+            Request::Register(Registration { previous, ..registration.clone() })
+        });
+        let Outcome::Registered(epoch) = registered.await? else {
+            bail!("the controller did not register this broker")
+        };
+        quorum.heartbeat_as(Some(epoch));
+        // The controller now knows of the losses, so these replicas cannot lead until they have caught up.
+        store.forget_losses().await?;
+
+        let (upkeep, agenda) = Upkeep::new();
+        let replicas = Replicas::new(config.clone(), cluster, store, handshake, agenda);
+        let broker = Arc::new(Broker::new(config, epoch, env, quorum, replicas));
+        wait_for_voters(&broker).await;
+        let image = broker.quorum.images().borrow().clone();
+        broker.replicas.adopt(logs, &image);
+        apply(&broker, image)?;
+        node.faults.spawn(follow_metadata(broker.clone()));
+        let disk_failure = upkeep::follow_disk(broker.clone(), events);
+        node.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
+        upkeep.spawn(&broker);
+        let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone(), caller });
+        tokio::spawn(async move { groups.run(leaders).await });
+
+        started.send_replace(Some(broker.clone()));
+        let addresses: Vec<String> = registration.endpoints.iter().map(describe).collect();
+        info!("node {} of cluster {cluster} is ready on {}", broker.id, addresses.join(", "));
+        node.broker = Some(broker);
+        Ok(node)
+    }
+
+    /// Submits `request` until it is taken, making it afresh from the image each time.
+    async fn register(&mut self, request: impl Fn(&Image) -> Request) -> Result<Outcome> {
+        loop {
+            let request = request(&self.quorum.images().borrow());
+            tokio::select! {
+                biased;
+                Some(fault) = self.faults.join_next() => return Err(fault?),
+                reply = self.quorum.submit(request) => match reply {
+                    Ok(Ok(outcome)) => return Ok(outcome),
+                    // This node's image was old. The refusal has brought it up to date.
+                    Ok(Err(_)) => {}
+                    Err(unavailable) => {
+                        info!("waiting to register: {unavailable}");
+                        sleep(RETRY).await;
+                    }
+                },
+            }
+        }
+    }
+
+    /// Serves until `stop`, then hands over all that it leads and closes its files. An error is a fault that it could
+    /// not serve through.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        tokio::select! {
+            biased;
+            Some(fault) = self.faults.join_next() => return Err(fault?),
+            () = stop => info!("stopping"),
+        }
+        if let Some(broker) = &self.broker {
+            leave(broker).await;
+        }
+        self.quorum.stop().await;
+        if let Some(broker) = &self.broker {
+            broker.replicas.close().await.context("cannot close the logs")?;
+        }
+        info!("stopped");
+        Ok(())
+    }
+}
+
+/// Kafka's own sample file listens for peers on every interface while naming only `localhost`. That may start.
+fn keep_peers_on_loopback(config: &mut Config) -> Result<()> {
+    if let Some(address) = config.network.remote_peer_address() {
+        bail!(
+            "the peer address {address} is not on loopback, so the nodes need a shared secret; make one with \
+             `openssl rand -base64 32`, and give it to every node in LOGBOOM_CLUSTER_SECRET or cluster.secret.file"
+        );
+    }
+    if let PeerPort::Own(listener) = &mut config.network.peer_port {
+        listener.bind.host = listener.advertised.host.clone();
+    }
+    Ok(())
+}
+
+/// Returns where clients and peers can reach this node.
+async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endpoint>, Option<String>)> {
+    let network = &config.network;
+    let clients = network.listeners.iter().enumerate().map(|(index, listener)| {
+        (listener, Takes { clients: true, peers: network.peer_port == PeerPort::Shared(index) }, &peers.data)
+    });
+    let own = match &network.peer_port {
+        PeerPort::Own(listener) => Some((listener, Takes { clients: false, peers: true }, &peers.control)),
+        _ => None,
+    };
+    let (mut endpoints, mut peer_address) = (Vec::new(), None);
+    for (listener, takes, runtime) in clients.filter(|_| config.is_broker).chain(own) {
+        let port = Port::open(&peers.handshake.env, listener, runtime).await?;
+        let address = port.advertised.clone();
+        if takes.peers {
+            peer_address = Some(address.to_string());
+        }
+        if takes.clients {
+            endpoints.push(Endpoint { listener: port.name.to_string(), host: address.host, port: address.port });
+        }
+        port.serve(takes, peers.clone());
+    }
+    Ok((endpoints, peer_address))
+}
+
+fn describe(endpoint: &Endpoint) -> String {
+    format!("{}://{}", endpoint.listener, logboom_client::Address::new(&endpoint.host, endpoint.port))
+}
+
+async fn wait_for_voters(broker: &Broker) {
+    let mut images = broker.quorum.images();
+    _ = timeout(MAX_WAIT_FOR_VOTERS, images.wait_for(|image| broker.unregistered_voters(image) == 0)).await;
+}
+
+async fn quorum_failure(quorum: Quorum) -> anyhow::Error {
+    anyhow!("the metadata quorum failed on this node: {}", quorum.failed().await)
+}
+
+async fn follow_metadata(broker: Arc<Broker>) -> anyhow::Error {
+    let mut images = broker.quorum.images();
+    loop {
+        let image = images.borrow_and_update().clone();
+        if let Err(replaced) = apply(&broker, image) {
+            return replaced;
+        }
+        if images.changed().await.is_err() {
+            return anyhow!("the metadata quorum stopped");
+        }
+    }
+}
+
+/// The roles in an image are this process's only while the registration is.
+fn apply(broker: &Broker, image: Arc<Image>) -> Result<()> {
+    let registered = &image.brokers[&broker.id];
+    if registered.epoch != broker.epoch {
+        bail!(
+            "another process, at {}, has registered as node {}; give each node an id of its own",
+            registered.peer_address,
+            broker.id
+        );
+    }
+    broker.apply(image);
+    Ok(())
+}
+
+/// Takes no new work, gives away what it has, and only then leaves each ISR.
+async fn leave(broker: &Broker) {
+    let (id, epoch) = (broker.id, broker.epoch);
+    let tell =
+        async |request| matches!(timeout(MAX_WAIT_FOR_CONTROLLER, broker.quorum.submit(request)).await, Ok(Ok(_)));
+    let heard = tell(Request::BeginStop { broker: id, epoch }).await;
+    broker.groups.resign();
+    if !heard || timeout(MAX_WAIT_FOR_HANDOVER, upkeep::hand_over_all(broker)).await.is_err() {
+        warn!("stopping without a full handover, as the controller or the followers did not answer");
+    }
+    broker.quorum.heartbeat_as(None);
+    if heard {
+        tell(Request::Fence { broker: id, epoch, reason: FenceReason::Stopped }).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! Opens a node's ports, and sends each connection to what serves it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use logboom_client::Address;
+use logboom_client::env::{self, Env, Stream};
+use tokio::io::AsyncReadExt;
+use tokio::runtime::Handle;
+use tracing::{debug, warn};
+
+use crate::api;
+use crate::config::Listener;
+use crate::peer::PeerServer;
+use crate::peer::handshake::PREAMBLE;
+
+/// Accepting fails when descriptors run out, which trying again at once would not help.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+pub struct Port {
+    pub name: Arc<str>,
+    pub advertised: Address,
+    socket: Box<dyn env::Listener>,
+    runtime: Handle,
+}
+
+#[derive(Clone, Copy)]
+pub struct Takes {
+    pub clients: bool,
+    pub peers: bool,
+}
+
+impl Port {
+    /// The port is watched by `runtime`.
+    pub async fn open(env: &Env, listener: &Listener, runtime: &Handle) -> Result<Port> {
+        let (network, bind) = (env.network.clone(), listener.bind.clone());
+        let socket = runtime.spawn(async move { network.listen(&bind).await }).await?;
+        let socket = socket
+            .map_err(|error| match error.kind() {
+                std::io::ErrorKind::AddrInUse => {
+                    anyhow!("the port is already in use; stop what holds it, or choose another")
+                }
+                _ => error.into(),
+            })
+            .with_context(|| format!("cannot listen on {} for {}", listener.bind, listener.name))?;
+        let mut advertised = listener.advertised.clone();
+        if advertised.port == 0 {
+            advertised.port = socket.local_address()?.port();
+        }
+        Ok(Port { name: listener.name.as_str().into(), advertised, socket, runtime: runtime.clone() })
+    }
+
+    pub fn serve(self, takes: Takes, peers: Arc<PeerServer>) {
+        self.runtime.spawn(async move {
+            loop {
+                match self.socket.accept().await {
+                    Ok((stream, from)) => {
+                        _ = tokio::spawn(route(stream, from, self.name.clone(), takes, peers.clone()))
+                    }
+                    Err(error) => {
+                        warn!("cannot accept a connection on {}: {error}", self.name);
+                        tokio::time::sleep(ACCEPT_BACKOFF).await;
+                    }
+                }
+            }
+        });
+    }
+}
+
+async fn route(
+    mut stream: Box<dyn Stream>,
+    from: SocketAddr,
+    listener: Arc<str>,
+    takes: Takes,
+    peers: Arc<PeerServer>,
+) {
+    let mut start = [0; 4];
+    if let Err(error) = stream.read_exact(&mut start).await {
+        return debug!("{from} left without a request: {error}");
+    }
+    match (start.starts_with(&PREAMBLE), takes) {
+        (true, Takes { peers: true, .. }) => peers.serve(stream, from, start[3]).await,
+        (true, _) => {
+            warn!("the peer at {from} dialled {listener}, which is for clients; its peer list needs the peer port")
+        }
+        (false, Takes { clients: true, .. }) => {
+            if let Some(broker) = peers.broker.wait().await {
+                api::serve(stream, &start, api::Context::new(broker, listener, from)).await;
+            }
+        }
+        (false, _) => warn!("{from} is not a peer, but dialled the peer port; clients need a broker's listener"),
+    }
+}

@@ -1,0 +1,231 @@
+//! What a leader knows of one follower, and what it sends it next.
+
+use std::sync::Arc;
+
+use logboom_raft::NodeId;
+use logboom_storage::{Batch, LeaderEpoch, Log, LogEnd, Offset, Read};
+
+use super::link::{Lane, Link};
+use super::message::{Action, Push, Report, Round, Session};
+
+/// The most that one push carries to a follower that is catching up, unless one batch is larger.
+const CATCH_UP_BYTES: usize = 4 << 20;
+
+pub struct Progress {
+    pub id: NodeId,
+    link: Option<Arc<Link>>,
+    session: Session,
+    flow: Flow,
+    lane: Lane,
+    /// Where the follower's log will end once it has taken all that was sent.
+    sent: LogEnd,
+    sent_high_watermark: Offset,
+    /// Unknown until the logs have been found to match, on this link.
+    pub stored: Option<Offset>,
+    /// The leader's latest round, and the latest that the follower has echoed.
+    asked: Round,
+    pub confirmed: Round,
+    /// Ticks with something to answer and no answer.
+    stalled_ticks: u32,
+    /// Ticks since `goal` was the leader's log end, if the follower has yet to reach it.
+    lagging_ticks: u32,
+    goal: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flow {
+    /// Where the logs agree is not known yet.
+    Probing,
+    /// The follower is behind. It gets more once it has stored what it was sent.
+    CatchingUp,
+    /// The link's catch-up task has been asked for the next batches.
+    Reading,
+    /// Each append goes out as it happens.
+    Live,
+}
+
+impl Progress {
+    pub fn new(id: NodeId, leader_epoch: LeaderEpoch) -> Progress {
+        Progress {
+            id,
+            link: None,
+            session: Session { leader_epoch, number: 0 },
+            flow: Flow::Probing,
+            lane: Lane::Live,
+            sent: LogEnd::default(),
+            sent_high_watermark: Offset(0),
+            stored: None,
+            asked: 0,
+            confirmed: 0,
+            stalled_ticks: 0,
+            lagging_ticks: 0,
+            goal: Offset(0),
+        }
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        self.link.as_deref()
+    }
+
+    /// A new link may lead to a new run of the follower, so nothing learned on the old one holds.
+    pub fn set_link(&mut self, log: &Log, link: Option<&Arc<Link>>) {
+        if self.link.as_ref().map(Arc::as_ptr) != link.map(Arc::as_ptr) {
+            self.link = link.cloned();
+            self.stored = None;
+            self.resume(log, log.end());
+        }
+    }
+
+    /// Starts a session on the guess that the follower's log ends at `end`. It will say so if it does not.
+    fn resume(&mut self, log: &Log, end: LogEnd) {
+        self.sent = end;
+        self.start_session(Lane::Live, if end == log.end() { Flow::Live } else { Flow::CatchingUp });
+        self.push(log, &[]);
+    }
+
+    fn start_session(&mut self, lane: Lane, flow: Flow) {
+        self.session.number += 1;
+        (self.lane, self.flow) = (lane, flow);
+    }
+
+    /// The leader has just appended `batch`.
+    pub fn appended(&mut self, log: &Log, batch: &Batch) {
+        match self.link() {
+            Some(link) if self.flow == Flow::Live && link.has_credit(Lane::Live) => {
+                self.push(log, std::slice::from_ref(batch));
+            }
+            Some(_) if self.flow == Flow::Live => {
+                self.flow = Flow::CatchingUp;
+                self.catch_up(log);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn receive(&mut self, log: &Log, session: Session, report: Report) {
+        if session != self.session {
+            return;
+        }
+        match report {
+            Report::Stored { end, round } => {
+                if Some(end) > self.stored || round > self.confirmed {
+                    self.stalled_ticks = 0;
+                }
+                self.stored = Some(end);
+                self.confirmed = self.confirmed.max(round);
+                self.catch_up(log);
+            }
+            Report::At(end) => self.compare(log, end),
+        }
+    }
+
+    fn compare(&mut self, log: &Log, theirs: LogEnd) {
+        let within = (log.start()..=log.end().offset).contains(&theirs.offset);
+        if within && log.epoch_before(theirs.offset) == theirs.epoch {
+            return self.resume(log, theirs);
+        }
+        let ours = theirs.epoch.map(|epoch| log.epoch_end(epoch));
+        let overlap = ours.filter(|ours| ours.epoch.is_some() && ours.offset.min(theirs.offset) > log.start());
+        self.sent = theirs;
+        self.start_session(Lane::Live, Flow::Probing);
+        self.send(log, overlap.map_or_else(|| Action::Reset(log.origin()), Action::Truncate), &[]);
+    }
+
+    /// Lanes change only here, when nothing is in flight that the other lane could overtake.
+    fn catch_up(&mut self, log: &Log) {
+        let Some(link) = self.link.clone() else { return };
+        if self.flow != Flow::CatchingUp || self.stored != Some(self.sent.offset) {
+            return;
+        }
+        let end = log.end().offset;
+        let rest = match self.read(log) {
+            _ if self.sent.offset == end => Some(Vec::new()),
+            Some(Read::Ready(batches)) if batches.last().map(Batch::end_offset) == Some(end) => Some(batches),
+            _ => None,
+        };
+        if let Some(rest) = rest.filter(|rest| rest.is_empty() || link.has_credit(Lane::Live)) {
+            self.start_session(Lane::Live, Flow::Live);
+            self.push(log, &rest);
+        } else {
+            self.flow = Flow::Reading;
+            link.ask_for_catch_up(log.id(), self.session);
+        }
+    }
+
+    /// `None` if there is nothing to read: the follower has it all, or retention has passed it.
+    fn read(&self, log: &Log) -> Option<Read> {
+        let (from, until) = (self.sent.offset, log.end().offset);
+        (log.start()..until).contains(&from).then(|| log.read(from, until, CATCH_UP_BYTES, true))
+    }
+
+    /// What the catch-up task should read for the request that it got in `session`.
+    pub fn catch_up_read(&self, log: &Log, session: Session) -> Option<Read> {
+        self.read(log).filter(|_| (self.session, self.flow) == (session, Flow::Reading))
+    }
+
+    /// The catch-up task's answer. No batches means that it could not read them, and the logs are compared afresh.
+    pub fn catch_up_with(&mut self, log: &Log, session: Session, batches: &[Batch]) {
+        if (self.session, self.flow) != (session, Flow::Reading) {
+            return;
+        }
+        if batches.is_empty() {
+            return self.compare(log, self.sent);
+        }
+        self.start_session(Lane::CatchUp, Flow::CatchingUp);
+        self.push(log, batches);
+    }
+
+    /// Has the follower echo `round`, which it does only while it follows this leader.
+    pub fn ask(&mut self, log: &Log, round: Round) {
+        self.asked = round;
+        self.remind(log);
+    }
+
+    fn remind(&mut self, log: &Log) {
+        if self.flow != Flow::Probing {
+            self.push(log, &[]);
+        }
+    }
+
+    fn push(&mut self, log: &Log, batches: &[Batch]) {
+        self.sent_high_watermark = log.committed();
+        self.send(log, Action::Append { high_watermark: log.committed(), round: self.asked }, batches);
+        if let Some(last) = batches.last() {
+            self.sent = LogEnd { epoch: Some(last.leader_epoch()), offset: last.end_offset() };
+        }
+    }
+
+    fn send(&self, log: &Log, action: Action, batches: &[Batch]) {
+        if let Some(link) = &self.link {
+            link.push(
+                self.lane,
+                &Push { partition: log.id(), session: self.session, after: self.sent, action },
+                batches,
+            );
+        }
+    }
+
+    pub fn owes_answer(&self, log: &Log) -> bool {
+        self.stored != Some(log.end().offset) || self.confirmed < self.asked
+    }
+
+    /// The high watermark rides on the next append, so that it costs a message only once writes pause.
+    pub fn lacks_high_watermark(&self, log: &Log) -> bool {
+        self.link.is_some() && self.flow == Flow::Live && self.sent_high_watermark < log.committed()
+    }
+
+    pub fn tick(&mut self, log: &Log) {
+        self.stalled_ticks = if self.owes_answer(log) { self.stalled_ticks.saturating_add(1) } else { 0 };
+        self.lagging_ticks = self.lagging_ticks.saturating_add(1);
+        if self.stored >= Some(self.goal) {
+            (self.goal, self.lagging_ticks) = (log.end().offset, 0);
+        }
+        if self.lacks_high_watermark(log) {
+            self.remind(log);
+        }
+    }
+
+    pub fn is_behind(&self, max_stalled_ticks: u32, max_lagging_ticks: u32) -> bool {
+        self.stalled_ticks > max_stalled_ticks || self.lagging_ticks > max_lagging_ticks
+    }
+}

@@ -1,0 +1,167 @@
+//! One partition on this broker: its log and its role, behind a short lock. It has no task or timer of its own.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use logboom_raft::NodeId;
+use logboom_raft::cluster::{Partition, Proposal};
+use logboom_storage::{LeaderEpoch, Log, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::follower::{Follower, name};
+use super::leader::{Conditions, Leader};
+use super::link::Links;
+use crate::config::TopicSettings;
+
+/// A leader that gets a partition back this soon after resigning it concludes that the fault was not its own.
+const RESIGN_BACKOFF: Duration = Duration::from_secs(30);
+
+/// Where replicas leave work for the upkeep tasks. Each has at most one entry in either queue at a time.
+#[derive(Clone)]
+pub struct Agenda {
+    pub proposals: mpsc::UnboundedSender<Proposal>,
+    pub ticking: mpsc::UnboundedSender<Arc<Replica>>,
+}
+
+pub struct Replica {
+    agenda: Agenda,
+    /// `None` once the log is deleted or the node has stopped.
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    log: Log,
+    settings: Arc<TopicSettings>,
+    epoch: Option<LeaderEpoch>,
+    role: Role,
+    ticking: bool,
+    resigned: Option<Instant>,
+}
+
+enum Role {
+    Leader(Box<Leader>),
+    /// Also when the partition has no leader.
+    Follower(Follower),
+}
+
+impl Replica {
+    pub(super) fn new(log: Log, settings: Arc<TopicSettings>, agenda: Agenda) -> Arc<Replica> {
+        let role = Role::Follower(Follower::default());
+        let state = State { log, settings, epoch: None, role, ticking: false, resigned: None };
+        Arc::new(Replica { agenda, state: Mutex::new(Some(state)) })
+    }
+
+    /// Takes the role that the metadata gives broker `id`.
+    pub(super) fn assume(
+        self: &Arc<Self>,
+        id: NodeId,
+        partition: &Arc<Partition>,
+        min_isr: usize,
+        settings: &Arc<TopicSettings>,
+        links: &Links,
+    ) {
+        self.with(|State { log, settings: current, epoch, role, .. }| {
+            log.configure(settings.log.clone());
+            *current = settings.clone();
+            if epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch) {
+                debug!("{}: {partition}", name(log));
+                *role = if partition.leader == Some(id) {
+                    Role::Leader(Box::new(Leader::new(id, log, partition.clone(), min_isr, links)))
+                } else {
+                    Role::Follower(Follower::default())
+                };
+            } else if let Role::Leader(leader) = role {
+                leader.update(log, partition.clone(), min_isr);
+            }
+        });
+    }
+
+    /// Runs `act` under the lock, and then passes on whatever the leader has come to need.
+    fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.state.lock();
+        let state = state.as_mut()?;
+        let result = act(state);
+        if let Role::Leader(leader) = &mut state.role {
+            if let Some(proposal) = leader.take_proposal() {
+                _ = self.agenda.proposals.send(proposal);
+            }
+            if !state.ticking && leader.needs_ticks(&state.log) {
+                state.ticking = true;
+                _ = self.agenda.ticking.send(self.clone());
+            }
+        }
+        Some(result)
+    }
+
+    /// Runs `act` for a client, if this is a serving leader and, where the client names one, of that epoch.
+    pub fn serve<T>(
+        self: &Arc<Self>,
+        expected: Option<LeaderEpoch>,
+        act: impl FnOnce(&mut Leader, &mut Log) -> T,
+    ) -> Result<T, ResponseError> {
+        let served = self.with(|state| match (expected.or(state.epoch).cmp(&state.epoch), &mut state.role) {
+            (Ordering::Less, _) => Err(ResponseError::FencedLeaderEpoch),
+            (Ordering::Greater, _) => Err(ResponseError::UnknownLeaderEpoch),
+            (_, Role::Leader(leader)) if !leader.is_cut_off() => Ok(act(leader, &mut state.log)),
+            _ => Err(ResponseError::NotLeaderOrFollower),
+        });
+        served.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
+    }
+
+    pub(super) fn lead<T>(self: &Arc<Self>, act: impl FnOnce(&mut Leader, &mut Log) -> T) -> Option<T> {
+        self.with(|state| match &mut state.role {
+            Role::Leader(leader) => Some(act(leader, &mut state.log)),
+            Role::Follower(_) => None,
+        })?
+    }
+
+    /// Runs `act` if this follows the leader of `epoch`. Returns false if it has not heard of that epoch yet.
+    pub(super) fn follow(self: &Arc<Self>, epoch: LeaderEpoch, act: impl FnOnce(&mut Follower, &mut Log)) -> bool {
+        let known = self.with(|state| {
+            if let (true, Role::Follower(follower)) = (state.epoch == Some(epoch), &mut state.role) {
+                act(follower, &mut state.log);
+            }
+            state.epoch >= Some(epoch)
+        });
+        known.unwrap_or(true)
+    }
+
+    pub fn settings(&self) -> Option<Arc<TopicSettings>> {
+        Some(self.state.lock().as_ref()?.settings.clone())
+    }
+
+    /// The disk has stored more of the log.
+    pub(super) fn stored(self: &Arc<Self>) {
+        self.with(|state| match &mut state.role {
+            Role::Leader(leader) => leader.advance(&mut state.log),
+            Role::Follower(follower) => follower.report_stored(&state.log),
+        });
+    }
+
+    /// The replica goes back on the agenda if it needs another.
+    pub(super) fn tick(self: &Arc<Self>, conditions: Conditions, now: Instant) {
+        self.with(|state| {
+            state.ticking = false;
+            let may_resign = state.resigned.is_none_or(|resigned| now >= resigned + RESIGN_BACKOFF);
+            if let Role::Leader(leader) = &mut state.role
+                && leader.tick(&mut state.log, conditions, may_resign)
+            {
+                state.resigned = Some(now);
+            }
+        });
+    }
+
+    pub(super) fn enforce_retention(self: &Arc<Self>, now: Timestamp, producer_expiry_ms: i64) {
+        self.with(|state| state.log.enforce_retention(now, producer_expiry_ms));
+    }
+
+    /// Ends the role, failing all that waits on it.
+    pub(super) fn close(&self) -> Option<Log> {
+        self.state.lock().take().map(|state| state.log)
+    }
+}
