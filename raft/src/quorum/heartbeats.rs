@@ -119,8 +119,7 @@ async fn replace_leader(node: &Node, leader: Member) -> Result<(), Fatal<Types>>
     // Notice of a transfer to some other member makes openraft drop the lease, and do nothing more.
     node.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await?.ok();
 
-    let turn = node.membership.borrow().voter_ids().filter(|&voter| voter != leader && voter < node.me).count();
-    sleep(FIRST_REDIAL_PAUSE + CAMPAIGN_STAGGER * turn as u32).await;
+    sleep(FIRST_REDIAL_PAUSE + CAMPAIGN_STAGGER * node.peers.turn(Some(leader))).await;
     if current_vote().await? == vote {
         node.raft.trigger().elect(true).await?;
     }

@@ -16,39 +16,54 @@ use openraft::{RaftNetworkFactory, alias};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::Tuning;
 use super::node::Node;
 use super::peers::{Peers, within_call_timeout};
 use super::state::State;
 use super::store::snapshot::{self, Restorer};
 use super::types::{Endpoint, LogId, Member, Types, Vote, entry_size};
 use super::wire::{AppendRejection, Message, Refusal, SnapshotChunk};
+use super::{Tuning, store};
 
 /// Appends sent to one follower ahead of their answers. So news of a commit never waits for a follower's sync.
 const APPENDS_IN_FLIGHT: usize = 16;
+/// In sequence: the candidate's, its voters', and each again once it has won.
+const VOTE_SAVES_PER_ELECTION: u32 = 4;
+/// A longer save says more about one stall than about the disk.
+const SLOWEST_VOTE_SAVE: Duration = Duration::from_secs(2);
 
 type Appended = Result<Option<LogId>, AppendRejection>;
 
+#[derive(Clone)]
 pub struct Network {
     pub peers: Arc<Peers>,
+    pub log: store::Reader,
     pub tuning: Tuning,
 }
 
 /// The way to one member. It sets its own timeouts: openraft's follow the heartbeat interval, too short for a sync.
 pub struct Link {
-    peers: Arc<Peers>,
+    network: Network,
     target: Member,
     endpoint: Endpoint,
-    lease: Duration,
-    chunk_bytes: usize,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, target: Member, endpoint: &Endpoint) -> Link {
-        let Tuning { election_timeout: lease, chunk_bytes, .. } = self.tuning;
-        Link { peers: self.peers.clone(), target, endpoint: endpoint.clone(), lease, chunk_bytes }
+        Link { network: self.clone(), target, endpoint: endpoint.clone() }
+    }
+}
+
+impl Network {
+    /// On disks so slow that an election outlasts the election timeout, each campaign would cut the last one short, for
+    /// ever. So after saving a vote a node allows time, by its own disk's measure, for that election to end, and for
+    /// one more by each voter whose turn comes first.
+    fn may_campaign(&self) -> bool {
+        let Some(save) = self.log.last_vote_save() else { return true };
+        let election_time = (save.end - save.start).min(SLOWEST_VOTE_SAVE) * VOTE_SAVES_PER_ELECTION;
+        let has_ended = self.peers.controller_heard.lock().is_some_and(|heard| heard >= save.end);
+        has_ended || save.end.elapsed() >= election_time * (1 + self.peers.turn(None))
     }
 }
 
@@ -58,15 +73,15 @@ impl Link {
         bytes: usize,
         message: Message,
     ) -> impl Future<Output = Result<T, Unreachable<Types>>> + use<T> {
-        let address = self.peers.address(self.target, Some(&self.endpoint));
-        let asked = self.peers.send(&address, Some(self.target), message);
+        let peers = &self.network.peers;
+        let asked = peers.send(&peers.address(self.target, Some(&self.endpoint)), Some(self.target), message);
         within_call_timeout(bytes, asked).map(|answer| answer.map_err(|error| Unreachable::new(&error)))
     }
 
     async fn send_snapshot(&self, vote: Vote, state: State) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
         let mut installed = None;
         let mut sent_bytes = 0;
-        for (number, bytes) in (0..).zip(snapshot::chunks(&state, self.chunk_bytes)) {
+        for (number, bytes) in (0..).zip(snapshot::chunks(&state, self.network.tuning.chunk_bytes)) {
             // The answer to the last chunk waits until all of them are on disk.
             sent_bytes += bytes.len();
             let chunk = SnapshotChunk { vote, last: state.applied, number, bytes: bytes.into() };
@@ -87,7 +102,8 @@ impl NetStreamAppend<Types> for Link {
     {
         let asked = requests.map(|request| {
             let bytes = request.entries.iter().map(entry_size).sum();
-            self.ask::<Appended>(bytes, Message::Append { request, has_quorum: self.peers.has_quorum(self.lease) })
+            let has_quorum = self.network.peers.has_quorum(self.network.tuning.election_timeout);
+            self.ask::<Appended>(bytes, Message::Append { request, has_quorum })
         });
         let answers = asked.buffered(APPENDS_IN_FLIGHT).map(|answer| Ok(answer?.map_err(Into::into)));
         future::ok(answers.boxed()).boxed()
@@ -104,6 +120,9 @@ impl NetVote<Types> for Link {
         rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        if !self.network.may_campaign() {
+            return Err(Unreachable::from_string("the last election may still be under way").into());
+        }
         Ok(self.ask(0, Message::PreVote(rpc)).await?)
     }
 }
@@ -145,7 +164,7 @@ impl NetBackoff<Types> for Link {
 pub async fn append(node: &Node, request: AppendEntriesRequest<Types>, has_quorum: bool) -> Result<Appended, Refusal> {
     let appended = node.raft.append_entries(request).await.map_err(|_| Refusal::Stopped)?.map_err(Into::into);
     if has_quorum && !matches!(appended, Err(AppendRejection::HigherVote(_))) {
-        *node.controller_heard.lock() = Some(Instant::now());
+        *node.peers.controller_heard.lock() = Some(Instant::now());
     }
     Ok(appended)
 }

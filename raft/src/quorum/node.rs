@@ -43,7 +43,6 @@ pub struct Node {
     pub leader: watch::Sender<Option<Leader>>,
     /// The latest membership in the log, committed or not.
     pub membership: watch::Sender<Arc<Membership>>,
-    pub controller_heard: Mutex<Option<Instant>>,
     pub download: Mutex<Download>,
 
     pub liveness: watch::Sender<Liveness>,
@@ -165,7 +164,7 @@ impl Node {
     pub fn has_controller(&self) -> bool {
         // Long enough to span an election.
         let lately = 2 * self.config.tuning.election_timeout;
-        let heard = self.controller_heard.lock().is_some_and(|at| at.elapsed() < lately);
+        let heard = self.peers.controller_heard.lock().is_some_and(|at| at.elapsed() < lately);
         self.is_running() && (heard || self.peers.has_quorum(lately))
     }
 

@@ -10,10 +10,10 @@ use futures::future::BoxFuture;
 use logboom_storage::{Timestamp, codec};
 use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, RaftMetrics};
+use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::types::{Endpoint, Member, Types};
 use super::wire::{Letter, Message, Packet, Refusal};
@@ -88,13 +88,22 @@ pub struct Peers {
     pub me: Member,
     /// Members that have greeted us from another address than the log has for them.
     pub moved: Mutex<BTreeMap<Member, String>>,
+    /// When a leader with a quorum behind it, other than this node, was last heard from.
+    pub controller_heard: Mutex<Option<Instant>>,
     /// Set as soon as Raft exists, which needs this struct first.
     pub metrics: OnceLock<WatchReceiverOf<Types, RaftMetrics<Types>>>,
 }
 
 impl Peers {
     pub fn new(host: Arc<dyn Host>, cluster: ClusterId, me: Member) -> Peers {
-        Peers { host, cluster, me, moved: Mutex::default(), metrics: OnceLock::new() }
+        Peers {
+            host,
+            cluster,
+            me,
+            moved: Mutex::default(),
+            controller_heard: Mutex::default(),
+            metrics: OnceLock::new(),
+        }
     }
 
     pub fn send<T: DeserializeOwned>(&self, address: &str, to: Option<Member>, message: Message) -> Asked<T> {
@@ -103,6 +112,13 @@ impl Peers {
 
     pub fn address(&self, member: Member, listed: Option<&Endpoint>) -> String {
         self.moved.lock().get(&member).or(listed.map(|endpoint| &endpoint.address)).cloned().unwrap_or_default()
+    }
+
+    /// This node's place among the voters, by which they take turns to campaign.
+    pub fn turn(&self, leaving_out: Option<Member>) -> u32 {
+        let membership = self.metrics.get().map(|metrics| metrics.borrow_watched().membership_config.clone());
+        let voters = membership.iter().flat_map(|membership| membership.voter_ids());
+        voters.filter(|&voter| voter < self.me && Some(voter) != leaving_out).count() as u32
     }
 
     /// Whether this node leads, and a majority has answered it within `span`.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep};
 
-use super::forming;
+use super::forming::{self, Reminder};
 use super::node::Node;
 use super::peers::within_call_timeout;
 use super::types::{Endpoint, Member, Membership};
@@ -85,29 +85,39 @@ fn next_voters(membership: &Membership, is_caught_up: impl Fn(Member) -> bool) -
 /// its peers and asks their leader to list it. Greetings also tell nodes each other's new addresses when too many have
 /// moved for a leader to be elected.
 pub async fn stay_listed(node: Arc<Node>) {
-    let endpoint = node.config.endpoint();
-    let is_settled = || node.membership.borrow().get_node(&node.me) == Some(&endpoint) && node.has_controller();
-    let mut first = true;
+    let mut reminder = Reminder::default();
+    call_on_peers(&node, true).await;
     loop {
-        if first || !is_settled() {
-            let known = node.members().into_iter().filter(|(member, _)| *member != node.me).map(|(_, at)| at);
-            let addresses = known.chain(node.config.peer_addresses().cloned()).collect();
-            let answers = forming::greet(&*node.peers.host, addresses, &node.status(), first).await;
-            let mut statuses: Vec<_> = answers.into_values().flatten().collect();
-            statuses.iter().for_each(|status| node.note_address(status));
-            statuses.push(node.status());
-            statuses.retain(|status| status.cluster() == Some(node.peers.cluster));
-
-            if let Some((leader, address)) = forming::find_leader(&statuses).filter(|_| !is_settled()) {
-                let join = node.ask_node::<()>(leader.node, &address, Message::Join(endpoint.clone()));
-                if let Err(error) = within_call_timeout(0, join).await {
-                    tracing::debug!("{leader} did not list this node: {error}");
-                }
+        sleep(CHECK_INTERVAL).await;
+        if !is_settled(&node) {
+            let peers = call_on_peers(&node, false).await;
+            if !node.has_controller() {
+                reminder.waiting_for(format!("a controller, which takes most of the voters: {peers}"));
             }
         }
-        first = false;
-        sleep(CHECK_INTERVAL).await;
     }
+}
+
+fn is_settled(node: &Node) -> bool {
+    node.membership.borrow().get_node(&node.me) == Some(&node.process.endpoint) && node.has_controller()
+}
+
+/// Returns what the peers said, in words.
+async fn call_on_peers(node: &Arc<Node>, news: bool) -> String {
+    let known = node.members().into_iter().filter(|(member, _)| *member != node.me).map(|(_, address)| address);
+    let addresses = known.chain(node.config.peer_addresses().cloned()).collect();
+    let answers = forming::greet(&*node.peers.host, addresses, &node.status(), news).await;
+    answers.values().flatten().for_each(|status| node.note_address(status));
+
+    let statuses = answers.values().flatten().cloned().chain([node.status()]);
+    let ours: Vec<_> = statuses.filter(|status| status.cluster() == Some(node.peers.cluster)).collect();
+    if let Some((leader, address)) = forming::find_leader(&ours).filter(|_| !is_settled(node)) {
+        let join = node.ask_node::<()>(leader.node, &address, Message::Join(node.process.endpoint.clone()));
+        if let Err(error) = within_call_timeout(0, join).await {
+            tracing::debug!("{leader} did not list this node: {error}");
+        }
+    }
+    forming::describe_all(&answers)
 }
 
 #[cfg(test)]

@@ -47,7 +47,7 @@ pub async fn start(
     let (log, machine, disk_workers) = store.start(&disk, &config.tuning);
     let replica = machine.replica();
     let peers = Arc::new(Peers::new(host, cluster, me));
-    let network = Network { peers: peers.clone(), tuning: config.tuning.clone() };
+    let network = Network { peers: peers.clone(), log: log.reader(), tuning: config.tuning.clone() };
     let raft = Raft::new(me, Arc::new(raft_config), network, log, machine);
     let raft = Runtime::scope(random.random(), raft).await.map_err(StartError::disk)?;
     peers.metrics.set(raft.metrics()).ok();
@@ -66,7 +66,6 @@ pub async fn start(
         peers,
         leader: watch::Sender::default(),
         membership: watch::Sender::default(),
-        controller_heard: Mutex::default(),
         download: Mutex::default(),
         liveness: watch::Sender::new(Liveness::new(&config.tuning, Instant::now())),
         broker_epoch: Mutex::default(),
@@ -124,7 +123,9 @@ fn follow_leader(node: &Node, metrics: &RaftServerMetrics<Types>) {
     let leader = member.map(|member| Leader { member, term: leader_id.term });
     if *node.leader.borrow() != leader {
         node.leader.send_replace(leader);
-        if let Some(Leader { member, term }) = leader {
+        // At a restart the leader is only remembered, and may be long gone.
+        let is_news = metrics.last_leader_contact.is_some() || metrics.state.is_leader();
+        if let Some(Leader { member, term }) = leader.filter(|_| is_news) {
             tracing::info!("node {} is the active controller in term {term}", member.node);
         }
     }

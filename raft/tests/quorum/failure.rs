@@ -198,3 +198,20 @@ fn an_idle_cluster_sends_little_and_writes_nothing() {
     assert!(cost(&cluster).0 - calls <= 5 * (24 + 10) + 2);
     assert_eq!(cost(&cluster).1, operations);
 }
+
+#[test]
+fn an_election_ends_even_if_saving_a_vote_takes_longer_than_an_election_timeout() {
+    for (seed, sync_time) in (0..6).zip([150, 400, 900].into_iter().cycle()) {
+        let mut cluster = Cluster::running(seed, 5, Tuning::default());
+        cluster.kill(1);
+        let mut steps = 0;
+        cluster.run_until("the fence", |cluster| {
+            if steps % sync_time == 0 {
+                (2..=5).for_each(|host| cluster.on(host, || cluster.disk(host).stall(ms(sync_time - 6))));
+            }
+            steps += 1;
+            cluster.is_fenced(2, 1)
+        });
+        assert!((2..=5).all(|host| !cluster.is_fenced(2, host)));
+    }
+}

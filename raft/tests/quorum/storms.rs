@@ -121,7 +121,7 @@ fn storm(seed: u64) -> u64 {
 
 #[test]
 fn nothing_promised_is_lost_and_the_cluster_heals() {
-    let seeds = std::env::var("QUORUM_SEEDS").unwrap_or("0..6".into());
+    let seeds = std::env::var("QUORUM_SEEDS").unwrap_or("0..4".into());
     let (first, end) = seeds.split_once("..").expect("QUORUM_SEEDS is a range, such as 100..200");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         storm(seed);

@@ -17,7 +17,8 @@ pub enum StartError {
     PeerListsDisagree { node: NodeId, address: String, ours: String, theirs: String },
 
     #[error(
-        "node id {node} is already in use by the node running at {address:?}; give this node another id, or stop that one"
+        "node id {node} is already in use by the node running at {address:?}; \
+         give this node another id, or stop that one"
     )]
     NodeIdInUse { node: NodeId, address: String },
 

@@ -26,8 +26,8 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 pub use self::error::StartError;
-pub use self::rules::find_leader;
 use self::rules::{Answers, Starter, Step};
+pub use self::rules::{describe_all, find_leader};
 use super::inbox::Phase;
 use super::peers::{self, AskError, Peers, within_call_timeout};
 use super::store::{self, Identity, OpenError, Store};
@@ -61,7 +61,7 @@ pub async fn find_cluster(
         Err(error) => return Err(StartError::disk(error)),
     };
     let starter = Starter::new(config, process, store.as_ref().map(Store::identity), damage, random_uuid(random))?;
-    let mut search = Search { starter, config, host, disk, inbox, reported: None };
+    let mut search = Search { starter, config, host, disk, inbox };
 
     if let Some(store) = store
         && let Some(cluster) = store.identity().cluster
@@ -81,14 +81,12 @@ struct Search<'a> {
     host: &'a Arc<dyn Host>,
     disk: &'a Arc<dyn Disk>,
     inbox: &'a Inbox,
-    /// What the log last said that the node waits for, and when.
-    reported: Option<(String, Instant)>,
 }
 
 impl Search<'_> {
     /// Returns once the store on disk belongs to a cluster, which has the id `new_cluster` if this node founds it.
     async fn form_or_join(&mut self, new_cluster: ClusterId) -> Result<ClusterId, StartError> {
-        let mut news = true;
+        let (mut news, mut reminder) = (true, Reminder::default());
         loop {
             let answers = self.ask_around(std::mem::take(&mut news)).await;
             let waiting_for = match self.starter.next_step(&answers)? {
@@ -110,7 +108,7 @@ impl Search<'_> {
                     }
                 }
             };
-            self.report(waiting_for);
+            reminder.waiting_for(waiting_for);
             timeout(ROUND_INTERVAL, self.inbox.news.notified()).await.ok();
         }
     }
@@ -152,11 +150,17 @@ impl Search<'_> {
         let identity = Identity { member: self.starter.me, cluster, founders };
         store::create(self.disk, &self.config.dir, identity).await.map_err(StartError::disk)
     }
+}
 
-    fn report(&mut self, waiting_for: String) {
-        if self.reported.as_ref().is_none_or(|(last, at)| *last != waiting_for || at.elapsed() >= REMINDER_INTERVAL) {
-            tracing::info!("waiting for {waiting_for}");
-            self.reported = Some((waiting_for, Instant::now()));
+/// Tells the log what a node waits for, when that changes and now and then in between.
+#[derive(Default)]
+pub struct Reminder(Option<(String, Instant)>);
+
+impl Reminder {
+    pub fn waiting_for(&mut self, what: String) {
+        if self.0.as_ref().is_none_or(|(last, at)| *last != what || at.elapsed() >= REMINDER_INTERVAL) {
+            tracing::info!("waiting for {what}");
+            self.0 = Some((what, Instant::now()));
         }
     }
 }

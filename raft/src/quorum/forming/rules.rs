@@ -132,9 +132,8 @@ impl<'a> Starter<'a> {
                 )))
             }
             (loss, _) => {
-                let peers = list(answers.iter().map(|(address, answer)| describe(address, answer)));
                 let purpose = loss.map_or("join".into(), |loss| format!("rebuild the metadata from, as {loss}"));
-                Ok(Step::Wait(format!("a running cluster to {purpose}: {peers}")))
+                Ok(Step::Wait(format!("a running cluster to {purpose}: {}", describe_all(answers))))
             }
         }
     }
@@ -210,14 +209,21 @@ pub fn find_leader(statuses: &[Status]) -> Option<(Member, String)> {
     leaders.max().map(|(_, leader, address)| (leader, address))
 }
 
+pub fn describe_all(answers: &Answers) -> String {
+    list(answers.iter().map(|(address, answer)| describe(address, answer)))
+}
+
 fn describe(address: &str, answer: &Result<Status, AskError>) -> String {
-    match answer {
-        Err(error) => format!("{address:?} ({error})"),
-        Ok(Status { process, stage: Stage::Forming { .. } }) => {
-            format!("{address:?} (it is node {}, and is forming a cluster)", process.node)
-        }
-        Ok(Status { process, .. }) => format!("{address:?} (it is node {}, and seeks a cluster to join)", process.node),
-    }
+    let Status { process, stage } = match answer {
+        Ok(status) => status,
+        Err(error) => return format!("{address:?} ({error})"),
+    };
+    let doing = match stage {
+        Stage::Forming { .. } => "is forming a cluster".into(),
+        Stage::Joining => "seeks a cluster to join".into(),
+        Stage::Opening(cluster) | Stage::Running { cluster, .. } => format!("belongs to cluster {cluster}"),
+    };
+    format!("{address:?} (it is node {}, and {doing})", process.node)
 }
 
 /// A peer list as it is typed.

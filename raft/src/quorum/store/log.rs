@@ -10,6 +10,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::Head;
 use super::writer::Command;
@@ -30,6 +31,7 @@ pub struct Reader {
 struct Tail {
     head: Head,
     last: Option<LogId>,
+    last_vote_save: Option<Range<Instant>>,
     /// Consecutive entries that end at `last`. A read of older ones queues behind their write, so any may be dropped.
     cache: VecDeque<Entry>,
     cached_bytes: usize,
@@ -61,6 +63,11 @@ impl Tail {
 }
 
 impl Reader {
+    /// When the latest save of a vote began and ended.
+    pub fn last_vote_save(&self) -> Option<Range<Instant>> {
+        self.tail.lock().last_vote_save.clone()
+    }
+
     async fn send(&self, command: Command) -> io::Result<()> {
         self.commands.send(command).await.map_err(|_| closed())
     }
@@ -118,8 +125,13 @@ impl RaftLogReader<Types> for Reader {
 
 impl Log {
     pub(super) fn new(commands: mpsc::Sender<Command>, head: Head, last: Option<LogId>, cache_bytes: usize) -> Log {
-        let tail = Tail { head, last, cache: VecDeque::new(), cached_bytes: 0, max_cached_bytes: cache_bytes };
+        let (last_vote_save, cache, cached_bytes) = Default::default();
+        let tail = Tail { head, last, last_vote_save, cache, cached_bytes, max_cached_bytes: cache_bytes };
         Log(Reader { tail: Arc::new(Mutex::new(tail)), commands })
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.0.clone()
     }
 
     fn head(&self) -> Box<Head> {
@@ -141,12 +153,15 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_reader(&mut self) -> Reader {
-        self.0.clone()
+        self.reader()
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let began = Instant::now();
         self.0.tail.lock().head.vote = Some(*vote);
-        self.0.ask(|reply| Command::Save { head: self.head(), reply }).await
+        self.0.ask(|reply| Command::Save { head: self.head(), reply }).await?;
+        self.0.tail.lock().last_vote_save = Some(began..Instant::now());
+        Ok(())
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {

@@ -40,13 +40,16 @@ impl Machine {
     }
 
     fn log_records(&self, id: LogId, records: &[Record]) {
-        let prominent = if Some(id) > self.last_old { PROMINENT_RECORDS.min(records.len()) } else { 0 };
-        let (first, rest) = records.split_at(prominent);
-        first.iter().for_each(|record| tracing::info!("{record}"));
-        if !first.is_empty() && !rest.is_empty() {
-            tracing::info!("and {} more changes in the same entry", rest.len());
+        let mut news = 0;
+        for record in records {
+            let is_routine = matches!(record, Record::SlotAssigned { .. } | Record::ProducerIdsAllocated { .. });
+            let is_news = Some(id) > self.last_old && !is_routine;
+            news += usize::from(is_news);
+            if is_news && news <= PROMINENT_RECORDS { tracing::info!("{record}") } else { tracing::debug!("{record}") }
         }
-        rest.iter().for_each(|record| tracing::debug!("{record}"));
+        if news > PROMINENT_RECORDS {
+            tracing::info!("and {} more changes in the same entry", news - PROMINENT_RECORDS);
+        }
     }
 
     /// Waiting for the log to outgrow the last snapshot too keeps the cost of snapshots below that of the log.

@@ -3,7 +3,7 @@
 //! | File | Holds | Written |
 //! |---|---|---|
 //! | `quorum-state` | the [`Head`] | whole and atomically, in order with appends |
-//! | `<index>.log` | the entries, one to a record batch, at the offset of their index | with one sync for all that waits |
+//! | `<index>.log` | the entries, one to a record batch, at the offset of their index | with one sync for many |
 //! | `snapshot` | a [`State`] | whole and atomically, by a worker of its own |
 //!
 //! Entries are purged only once a snapshot that covers them is on disk, and the head says so before they are deleted.
@@ -28,7 +28,7 @@ use openraft::LogIdOptionExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-pub use self::log::Log;
+pub use self::log::{Log, Reader};
 pub use self::machine::Machine;
 use self::snapshot::Saved;
 use super::Tuning;
