@@ -149,7 +149,7 @@ async fn catch_up(
                 Err(ReadError::Changed) => deliver(Vec::new()),
                 Err(cause) => {
                     error!("broker {follower} cannot catch up on {partition}: {cause}");
-                    tokio::spawn(sleep(RETRY_READ).map(|()| deliver(Vec::new())));
+                    tokio::spawn(sleep(RETRY_READ).map(move |()| deliver(Vec::new())));
                 }
             },
         }
