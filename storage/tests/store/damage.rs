@@ -1,0 +1,192 @@
+//! Failed writes, flipped bits and missing files.
+
+use std::io::IoSlice;
+
+use logboom_storage::disk::{Disk, SimDisk};
+use logboom_storage::*;
+
+use crate::rig::*;
+
+fn segment_file(base: i64, extension: &str) -> std::path::PathBuf {
+    path(&format!("t-0/{base:020}.{extension}"))
+}
+
+/// A closed store with one log of 15 batches, in segments at 0, 5 and 10.
+async fn closed_store() -> (SimDisk, Vec<Batch>) {
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let batches = rig.write(&mut rig.create(1, small_segments()), 0..15).await;
+    rig.store.close().await.unwrap();
+    (disk, batches)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_sync_stops_the_store_and_what_it_left_in_the_page_cache_is_not_trusted() {
+    let disk = SimDisk::new(0);
+    let mut rig = Rig::open(&disk).await;
+    let mut log = rig.create(1, LogConfig::default());
+    let stored = rig.write(&mut log, 0..2).await;
+    disk.fail_next_sync();
+    append(&mut log, batch(&[2], 100, None), EPOCH);
+    let failure = rig.events.wait_for(Option::is_some).await.unwrap().clone().unwrap();
+    assert!(failure.to_string().contains("cannot sync \"/data/journal."), "{failure}");
+    append(&mut log, batch(&[3], 100, None), EPOCH);
+    assert!(rig.store.close().await.is_err());
+    assert_eq!(log.stored(), Offset(2));
+
+    disk.kill();
+    assert_eq!(read_all(&Rig::open(&disk).await.logs[0]).await, stored);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_stops_the_store_and_costs_nothing_that_was_stored() {
+    let disk = SimDisk::new(0);
+    let mut rig = Rig::open(&disk).await;
+    let stored = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
+    disk.set_full(true);
+    rig.events.wait_for(Option::is_some).await.unwrap();
+    disk.kill();
+    disk.set_full(false);
+    let rig = Rig::open(&disk).await;
+    assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (stored, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_buffered_log_reports_a_loss_until_it_is_forgotten_even_if_its_files_vanish() {
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    rig.write(&mut rig.create(1, buffered()), 0..3).await;
+    disk.kill();
+    disk.remove_dir(&path("t-0")).await.unwrap();
+    for forget in [false, false, true] {
+        let rig = Rig::open(&disk).await;
+        assert_eq!(rig.lost(), [(LossKind::Unsynced, 0)]);
+        if forget {
+            rig.store.forget_losses().await.unwrap();
+        }
+        disk.power_cut();
+    }
+    assert_eq!(Rig::open(&disk).await.lost(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_buffered_log_that_was_closed_or_made_durable_has_lost_nothing() {
+    for close in [true, false] {
+        let disk = SimDisk::new(0);
+        let rig = Rig::open(&disk).await;
+        let mut log = rig.create(1, buffered());
+        let stored = rig.write(&mut log, 0..3).await;
+        if close {
+            rig.store.close().await.unwrap()
+        } else {
+            log.configure(LogConfig::default())
+        }
+        sleep_ms(100).await;
+        disk.power_cut();
+        let rig = Rig::open(&disk).await;
+        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (stored, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_or_missing_segment_cuts_the_log_back_and_keeps_the_later_files() {
+    let (disk, batches) = closed_store().await;
+    disk.open(&segment_file(5, "log")).await.unwrap().set_size(2 * BATCH_BYTES + 9).await.unwrap();
+    let rig = Rig::open(&disk).await;
+    assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..7].to_vec(), vec![(LossKind::Damaged, 7)]));
+    assert_eq!(names(&disk, "t-0", ".log.damaged").await, ["00000000000000000010.log.damaged"]);
+
+    disk.kill();
+    disk.remove(&segment_file(0, "log")).await.unwrap();
+    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_flipped_bit_in_a_batch_is_ever_read() {
+    let (disk, batches) = closed_store().await;
+    let rig = Rig::open(&disk).await;
+    for bit in 2 * BATCH_BYTES * 8..3 * BATCH_BYTES * 8 {
+        disk.flip_bit(&segment_file(5, "log"), bit);
+        assert_eq!(finish(rig.logs[0].read(Offset(5), Offset(15), 9999, true)).await.unwrap(), batches[5..7]);
+        let read = finish(rig.logs[0].read(Offset(7), Offset(15), 9999, true)).await;
+        assert!(matches!(read, Err(ReadError::Damaged { offset: Offset(7), .. })), "bit {bit}: {read:?}");
+        disk.flip_bit(&segment_file(5, "log"), bit);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_can_be_cut_at_a_damaged_batch_and_one_cut_beyond_it_is_recovered_as_damaged() {
+    for (end, lost) in [(5, vec![]), (6, vec![(LossKind::Damaged, 5)])] {
+        let (disk, batches) = closed_store().await;
+        disk.flip_bit(&segment_file(5, "log"), 0);
+        let mut rig = Rig::open(&disk).await;
+        rig.logs[0].truncate(Offset(end));
+        assert_eq!(rig.store.close().await.is_ok(), lost.is_empty());
+        disk.power_cut();
+        let rig = Rig::open(&disk).await;
+        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..5].to_vec(), lost));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_index_changes_no_answer() {
+    async fn check(log: &Log, batches: &[Batch]) {
+        for offset in 5..10 {
+            let read = finish(log.read(Offset(offset), Offset(15), 1, true)).await.unwrap();
+            assert_eq!(read, batches[offset as usize..][..1]);
+            assert_eq!(log.find_time(Timestamp(offset), Offset(15)).await.unwrap().unwrap().offset, Offset(offset));
+            assert_eq!(log.find_max_time(Offset(offset + 1)).await.unwrap().unwrap().offset, Offset(offset));
+        }
+    }
+    for (extension, bytes) in [("index", 4 * 8), ("timeindex", 4 * 12)] {
+        let ((disk, batches), index) = (closed_store().await, segment_file(5, extension));
+        let rig = Rig::open(&disk).await;
+        for bit in 0..bytes * 8 {
+            disk.flip_bit(&index, bit);
+            check(&rig.logs[0], &batches).await;
+            disk.flip_bit(&index, bit);
+        }
+        disk.open(&index).await.unwrap().write_at(0, &[IoSlice::new(&vec![0; bytes as usize])]).await.unwrap();
+        check(&rig.logs[0], &batches).await;
+
+        disk.kill();
+        disk.remove(&index).await.unwrap();
+        let rig = Rig::open(&disk).await;
+        check(&rig.logs[0], &batches).await;
+        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_journal_frame_is_damage_unless_it_is_the_last() {
+    for (frame, end, lost) in [(1, 1, vec![(LossKind::Damaged, 1)]), (2, 2, vec![])] {
+        let disk = SimDisk::new(0);
+        let rig = Rig::open(&disk).await;
+        let batches = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
+        disk.power_cut();
+        disk.flip_bit(&path("journal.1"), (frame * 4096 + 50) * 8);
+        let rig = Rig::open(&disk).await;
+        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..end].to_vec(), lost));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_epoch_in_bulk_data_is_damage() {
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let mut log = rig.create(1, LogConfig::default());
+    append(&mut log, batch(&[0], 300_000, None), EPOCH);
+    rig.stored(&log).await;
+    disk.power_cut();
+    disk.flip_bit(&segment_file(0, "log"), 15 * 8 + 1);
+    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_good_checkpoint_the_logs_are_rebuilt_from_their_files() {
+    let (disk, batches) = closed_store().await;
+    disk.flip_bit(&path("checkpoint"), 100);
+    let rig = Rig::open(&disk).await;
+    assert_eq!((rig.logs[0].id(), rig.logs[0].topic()), (partition(1, 0), "t"));
+    assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches, vec![(LossKind::Damaged, 15)]));
+}

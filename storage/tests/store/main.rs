@@ -1,0 +1,8 @@
+//! The store, through its public interface, on a simulated disk.
+
+mod crashes;
+mod damage;
+mod formats;
+mod logs;
+mod model;
+mod rig;
