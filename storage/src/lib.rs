@@ -10,7 +10,7 @@
 //! The owner sets `committed`, and on a follower it may be ahead of `stored`. What holds after any crash:
 //!
 //! - A log has every record below its last `stored()`, or the store reports a [`Loss`] for it.
-//! - What was truncated or deleted before that does not come back.
+//! - Once a record appended after a truncation is stored, what the truncation removed does not come back.
 //! - A read returns the batches that were appended, or an error.
 //!
 //! Read `batch`, `segment`, `log` and `store` in that order. [`SyncedLog`] is a simpler log on the same segments, for

@@ -36,7 +36,7 @@ impl View {
     pub fn evict(&mut self, end: Offset, cuts: u64) {
         if cuts == self.cuts_requested {
             self.cache.drain(..self.cache.partition_point(|batch| batch.end_offset() <= end));
-            if self.cache.capacity() > 8 * self.cache.len() {
+            if self.cache.capacity() > 8 * self.cache.len().max(2) {
                 self.cache.shrink_to(2 * self.cache.len());
             }
         }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
-pub(crate) use files::{OpenFiles, Unsynced, sweep};
+pub(crate) use files::{DELETED, OpenFiles, Unsynced, sweep};
 pub(crate) use index::TimeEntry;
 pub use reader::ReadError;
 pub(crate) use reader::SegmentReader;

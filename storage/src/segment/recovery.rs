@@ -68,6 +68,7 @@ impl Segments {
     }
 
     /// After a scan, writes the index entries that it rebuilt, and cuts off what the files hold beyond what it took.
+    /// Nothing is synced.
     pub async fn repair(&mut self, files: &mut OpenFiles) -> io::Result<()> {
         let scanned = self.list.len().saturating_sub(self.unwritten.len() + 1);
         self.write_all(files).await?;
@@ -75,8 +76,6 @@ impl Segments {
             let file = files.get(kind.path(&self.dir, segment.base)).await?;
             if file.size().await? > segment.size(kind) {
                 file.set_size(segment.size(kind)).await?;
-                // Otherwise a power cut could bring the tail back.
-                file.sync().await?;
             }
         }
         Ok(())

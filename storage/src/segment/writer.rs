@@ -111,18 +111,13 @@ impl Segments {
             file.set_size(last.size(kind)).await?;
             file.sync().await?;
         }
-        self.discard_unlisted(files).await?;
+        self.rename_unlisted(files, DELETED).await?;
         if_found(files.disk.sync_dir(&self.dir).await).map(drop)
     }
 
     /// How many segments lie wholly before `start`. The last never counts, because it marks where the log ends.
     pub fn count_before(&self, start: Offset) -> usize {
         self.list.partition_point(|segment| segment.end <= start).min(self.list.len().saturating_sub(1))
-    }
-
-    /// Marks the files of segments that are not in the list as deleted, for [`super::sweep`] to remove.
-    pub async fn discard_unlisted(&self, files: &mut OpenFiles) -> io::Result<bool> {
-        self.rename_unlisted(files, DELETED).await
     }
 
     /// Adds an extension to the files of segments that are not in the list, and says whether there were any.

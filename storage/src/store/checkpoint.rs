@@ -27,7 +27,7 @@ const VERSION: u8 = 1;
 const MAX_UNSAVED_BYTES: usize = 256 << 20;
 const MAX_UNSAVED_TIME: Duration = Duration::from_secs(30);
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
     pub key: LogKey,
     pub id: PartitionId,
@@ -58,7 +58,7 @@ impl Snapshot {
     }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     pub lap: Lap,
     /// The store was closed here, so the lap is empty.

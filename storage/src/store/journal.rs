@@ -25,7 +25,7 @@ const HEADER_BYTES: usize = 4 + 4 + 8 + 8;
 const MAX_GROWTH_BYTES: u64 = 1 << 20;
 const MAX_KEPT_BUFFER_BYTES: usize = 1 << 20;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Entry {
     /// A log's whole state, all of it synced in its files: after its creation, a cut or a change of durability.
     Snapshot(Box<Snapshot>),
@@ -53,7 +53,7 @@ pub enum Entry {
 }
 
 /// Where a lap begins.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Lap {
     pub salt: u64,
     pub number: u64,

@@ -11,7 +11,7 @@ use super::checkpoint::Snapshot;
 use super::journal::{Entry, Journal};
 use super::{LogKey, Store, dirs};
 use crate::log::{Shared, Summary, View};
-use crate::segment::{Kind, OpenFiles, Segments, Unsynced};
+use crate::segment::{DELETED, Kind, OpenFiles, Segments, Unsynced};
 use crate::{Batch, Log, LogConfig, Loss, LossKind, Offset, ReadError, Timestamp, disk};
 
 /// How a log's appends in one commit come to be stored.
@@ -218,9 +218,9 @@ impl LogWriter {
 
     fn list_unsynced(&self, from: Offset, kinds: &[Kind], unsynced: &mut Unsynced) {
         self.segments.list_unsynced(from, kinds, unsynced);
-        if self.first_base() >= Some(from) {
+        if self.first_base().map_or(self.has_dir, |base| base >= from) {
             unsynced.files.push(self.shared.dir.join(dirs::METADATA_FILE));
-            unsynced.dirs.insert(disk::parent(&self.shared.dir).into());
+            unsynced.dirs.extend([self.shared.dir.clone(), disk::parent(&self.shared.dir).into()]);
         }
     }
 
@@ -299,6 +299,6 @@ impl LogWriter {
         }
         self.segments.list.retain(|segment| segment.base >= first);
         self.publish_segments();
-        self.segments.discard_unlisted(files).await
+        self.segments.rename_unlisted(files, DELETED).await
     }
 }

@@ -15,9 +15,9 @@ use super::journal::{self, Entry, Journal};
 use super::log_writer::LogWriter;
 use super::{LogKey, dirs};
 use crate::disk::{self, Disk};
-use crate::log::Epochs;
-use crate::segment::{OpenFiles, Segments};
-use crate::{Batch, LogConfig, LossKind, Offset, StoreOptions};
+use crate::log::{Epochs, Summary};
+use crate::segment::{DELETED, OpenFiles, Segments};
+use crate::{Batch, LogConfig, LossKind, Offset, StoreOptions, Timestamp};
 
 /// Given to the segments beyond the damage in a log, which may be the only copy of their records.
 const DAMAGED: &str = "damaged";
@@ -43,6 +43,21 @@ impl Promise {
 
     fn dir(&self, root: &Path) -> PathBuf {
         dirs::path(root, &self.snapshot.topic, self.snapshot.id.index)
+    }
+
+    /// Checks the epoch of a batch found in the files, which its CRC does not cover. If it is right, adds the batch to
+    /// `summary` unless it is in there already, and returns about when it was written.
+    fn accept(&self, batch: &Batch, summary: &mut Summary) -> Option<Timestamp> {
+        let (epoch, now) = (Some(batch.leader_epoch()), self.snapshot.clock.or(batch.max_timestamp()));
+        let recorded = self.epochs.before(batch.end_offset()).filter(|_| batch.end_offset() <= self.synced);
+        let is_new = batch.base_offset() >= summary.end;
+        if (recorded.is_some() && epoch != recorded) || (is_new && epoch < summary.epochs.last()) {
+            return None;
+        }
+        if is_new {
+            summary.append(batch, now);
+        }
+        Some(now)
     }
 }
 
@@ -84,6 +99,7 @@ pub async fn recover(
     disk.sync_dir(&root).await?;
     let checkpoint = Checkpoint::load(&*disk, &root).await?;
     let lap = checkpoint.as_ref().map(|checkpoint| checkpoint.lap);
+    let stopped_cleanly = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.closed);
 
     let mut promises = Promises::default();
     if let Some(Checkpoint { lap, closed, logs }) = checkpoint {
@@ -97,16 +113,17 @@ pub async fn recover(
 
     let journal = Journal::open(&*disk, &root, lap, options.seed, options.journal_bytes).await?;
     let mut files = OpenFiles::new(disk, options.max_open_files);
-    let labelled = match_dirs(&mut files, &root, &mut promises, &journal).await?;
+    let with_dirs = match_dirs(&mut files, &root, &mut promises, &journal).await?;
     let mut logs = Vec::new();
     for promise in promises.live.into_values() {
-        let has_dir = labelled.contains(&promise.snapshot.key);
-        logs.push(recover_log(&mut files, &root, promise, has_dir).await?);
+        let mut log = LogWriter::new(&root, promise.snapshot.clone(), LogConfig::default());
+        (log.recorded, log.has_dir) = (true, with_dirs.contains(&log.key));
+        logs.push(recover_log(&mut files, log, promise, stopped_cleanly).await?);
     }
     Ok((journal, logs))
 }
 
-/// Pairs the directories with the promises. Returns the logs whose directory bears their topic id.
+/// Pairs the directories with the promises. Returns the logs that have one.
 async fn match_dirs(
     files: &mut OpenFiles,
     root: &Path,
@@ -118,13 +135,16 @@ async fn match_dirs(
     let owners: BTreeMap<_, _> = live.iter().map(|(&key, promise)| (promise.dir(root), key)).collect();
     live.retain(|key, promise| owners[&promise.dir(root)] == *key);
 
-    let mut labelled = BTreeSet::new();
+    let mut with_dirs = BTreeSet::new();
     let spare_keys = (live.last_key_value().map_or(0, |(key, _)| key.0 + 1)..).map(LogKey);
     for (found, spare_key) in dirs::find(&*files.disk, root).await?.into_iter().zip(spare_keys) {
         let dir = dirs::path(root, &found.topic, found.index);
         match (owners.get(&dir), removed.get(&dir), found.id) {
-            (Some(_), _, None) => {}
-            (Some(&key), _, Some(id)) if live[&key].snapshot.id == id => drop(labelled.insert(key)),
+            (Some(&key), _, None) => {
+                dirs::create(&*files.disk, &dir, live[&key].snapshot.id.topic).await?;
+                with_dirs.insert(key);
+            }
+            (Some(&key), _, Some(id)) if live[&key].snapshot.id == id => drop(with_dirs.insert(key)),
             (None, Some(&set_aside), _) => dirs::retire(files, &dir, set_aside, !journal.unique(spare_key)).await?,
             (None, None, None) => dirs::retire(files, &dir, true, !journal.unique(spare_key)).await?,
             // Nothing vouches for this log, so adopt what its files hold.
@@ -134,64 +154,47 @@ async fn match_dirs(
                 (snapshot.summary.start, snapshot.summary.end) = (start, start);
                 owner.map(|key| live.remove(key));
                 live.insert(spare_key, Promise { in_doubt: true, ..Promise::new(snapshot) });
-                labelled.insert(spare_key);
+                with_dirs.insert(spare_key);
             }
         }
     }
-    Ok(labelled)
+    Ok(with_dirs)
 }
 
-async fn recover_log(files: &mut OpenFiles, root: &Path, promise: Promise, has_dir: bool) -> io::Result<LogWriter> {
-    let Promise { snapshot, synced, epochs, journaled, start, in_doubt } = promise;
-    let mut log = LogWriter::new(root, snapshot, LogConfig::default());
-    (log.recorded, log.has_dir) = (true, has_dir);
+async fn recover_log(
+    files: &mut OpenFiles,
+    mut log: LogWriter,
+    promise: Promise,
+    stopped_cleanly: bool,
+) -> io::Result<LogWriter> {
     let buffered = std::mem::take(&mut log.buffered);
-
     let from = log.segments.forget_incomplete(&*files.disk).await?.unwrap_or(log.summary.end);
-    let limit = if buffered || in_doubt { Offset(i64::MAX) } else { synced };
-    let (summary, clock) = (&mut log.summary, log.clock);
-    let accept = |batch: &Batch| {
-        // The CRC does not cover a batch's epoch.
-        let (epoch, now) = (Some(batch.leader_epoch()), clock.or(batch.max_timestamp()));
-        let recorded = epochs.before(batch.end_offset()).filter(|_| batch.end_offset() <= synced);
-        let is_new = batch.base_offset() >= summary.end;
-        if (recorded.is_some() && epoch != recorded) || (is_new && epoch < summary.epochs.last()) {
-            return None;
-        }
-        if is_new {
-            summary.append(batch, now);
-        }
-        Some(now)
-    };
+    let limit = if buffered || promise.in_doubt { Offset(i64::MAX) } else { promise.synced };
+    let accept = |batch: &Batch| promise.accept(batch, &mut log.summary);
     let end = log.segments.scan(&*files.disk, from, limit, accept).await?;
-    let damaged = in_doubt || end < synced;
+    let damaged = promise.in_doubt || end < promise.synced;
+
     log.segments.repair(files).await?;
     if end < log.summary.start {
         log.segments.list.clear();
     }
     log.summary.truncate(end.max(log.summary.start));
-    let strays = if damaged {
-        log.segments.rename_unlisted(files, DAMAGED).await?
-    } else {
-        log.segments.discard_unlisted(files).await?
-    };
-    if strays {
-        files.disk.sync_dir(&log.shared.dir).await?;
+    let strays = log.segments.rename_unlisted(files, if damaged { DAMAGED } else { DELETED }).await?;
+    // A run that was killed may have cut or removed files without syncing. They look right, until the power fails.
+    if !stopped_cleanly || damaged || strays || from < end {
+        log.distrust(log.segments.list.last().map_or(from, |last| last.base.min(from)));
     }
 
-    for batch in journaled {
+    for batch in promise.journaled {
         if batch.base_offset() == log.summary.end {
-            log.stage(batch, clock, false);
+            log.stage(batch, log.clock, false);
             log.append_staged()?;
         }
     }
-    if start > log.summary.start {
-        log.trim(start.min(log.summary.end));
+    if promise.start > log.summary.start {
+        log.trim(promise.start.min(log.summary.end));
     }
     log.write_all(files, &mut Cache::new(0)).await?;
-    if buffered || damaged || from < log.summary.end {
-        log.distrust(from);
-    }
 
     if damaged {
         tracing::error!(dir = ?log.shared.dir, end = %log.summary.end, "a log is damaged and may have lost records");

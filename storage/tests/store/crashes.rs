@@ -192,7 +192,7 @@ async fn crash_at_random(seed: u64, honest_disk: bool) {
             run.removed.clear();
         }
         run.disk.kill();
-        let power_cut = run.rng.random_ratio(3, 4);
+        let power_cut = run.rng.random();
         // Recovery can crash too, and the power can fail after it has read what a kill left in the page cache.
         for _ in 0..run.rng.random_range(0..3) {
             if power_cut && run.rng.random() {

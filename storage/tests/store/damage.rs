@@ -190,3 +190,24 @@ async fn without_a_good_checkpoint_the_logs_are_rebuilt_from_their_files() {
     assert_eq!((rig.logs[0].id(), rig.logs[0].topic()), (partition(1, 0), "t"));
     assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches, vec![(LossKind::Damaged, 15)]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_that_a_kill_left_unsynced_is_not_undone_by_a_later_power_cut() {
+    for (end, operations) in [5, 7].into_iter().flat_map(|end| (0..20).map(move |operations| (end, operations))) {
+        let (disk, _) = closed_store().await;
+        let mut rig = Rig::open(&disk).await;
+        sleep_ms(100).await;
+        disk.freeze_after(operations);
+        rig.logs[0].truncate(Offset(end));
+        sleep_ms(100).await;
+        disk.kill();
+
+        let mut rig = Rig::open(&disk).await;
+        let mut log = rig.logs.remove(0);
+        log.configure(buffered());
+        rig.write(&mut log, [99]).await;
+        let expected = read_all(&log).await;
+        disk.power_cut();
+        assert!(expected.starts_with(&read_all(&Rig::open(&disk).await.logs[0]).await));
+    }
+}
