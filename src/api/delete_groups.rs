@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::Context;
-use crate::groups::error_code;
+use super::failure::error_code;
 
 /// How many of one request's deletions wait for the quorum together.
 const MAX_UNDERWAY: usize = 1000;

@@ -8,8 +8,8 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 use logboom_raft::coordination::Generation;
 
-use super::Context;
-use crate::groups::{State, wire_text};
+use super::{Context, text};
+use crate::groups::State;
 
 /// A bit for each ACL operation on a group: read, delete, describe, describe configs and alter configs.
 const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
@@ -40,18 +40,18 @@ fn describe(state: State, generation: Generation) -> DescribedGroup {
     let settled = state == State::Stable;
     let members = generation.members.into_iter().map(|member| {
         let described = DescribedGroupMember::default()
-            .with_member_id(wire_text(&member.id))
-            .with_group_instance_id(member.profile.instance_id.as_deref().map(wire_text))
-            .with_client_id(wire_text(&member.profile.client_id))
-            .with_client_host(wire_text(&member.profile.client_host));
+            .with_member_id(text(&member.id))
+            .with_group_instance_id(member.profile.instance_id.as_deref().map(text))
+            .with_client_id(text(&member.profile.client_id))
+            .with_client_host(text(&member.profile.client_host));
         if !settled {
             return described;
         }
         described.with_member_metadata(member.subscription).with_member_assignment(member.assignment)
     });
     DescribedGroup::default()
-        .with_group_state(state.to_string().into())
-        .with_protocol_type(wire_text(&generation.protocol_type))
-        .with_protocol_data(generation.protocol.as_deref().filter(|_| settled).map(wire_text).unwrap_or_default())
+        .with_group_state(text(state))
+        .with_protocol_type(text(&generation.protocol_type))
+        .with_protocol_data(generation.protocol.as_deref().filter(|_| settled).map(text).unwrap_or_default())
         .with_members(members.collect())
 }

@@ -48,3 +48,8 @@ impl From<Refusal> for Failure {
         Failure::new(code, refusal)
     }
 }
+
+/// The error code that reports `result`.
+pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}

@@ -6,8 +6,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use kafka_protocol::protocol::StrBytes;
 use logboom_raft::Slot;
 
-use super::Context;
-use crate::groups::wire_text;
+use super::{Context, text};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -55,6 +54,6 @@ fn locate(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator
         endpoint.ok_or(unavailable("The group's coordinator lacks the listener that this request came to."))?;
     Ok(Coordinator::default()
         .with_node_id(BrokerId(owner.id.0))
-        .with_host(wire_text(&endpoint.host))
+        .with_host(text(&endpoint.host))
         .with_port(endpoint.port.into()))
 }

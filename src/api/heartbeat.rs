@@ -3,7 +3,8 @@
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::Context;
-use crate::groups::{Identity, error_code};
+use super::failure::error_code;
+use crate::groups::Identity;
 
 pub async fn handle(context: &Context, request: HeartbeatRequest) -> HeartbeatResponse {
     let from = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };

@@ -10,12 +10,12 @@ use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 use logboom_raft::coordination::MemberProfile;
 
-use super::Context;
-use crate::groups::{Admission, Join, Joined, Protocol, wire_text};
+use super::{Context, text};
+use crate::groups::{Admission, Join, Joined, Protocol};
 
 pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
     let join = read(context, &request);
-    let member_id = wire_text(&join.member_id);
+    let member_id = text(&join.member_id);
     match context.broker.groups.join(&request.group_id, join).await {
         Ok(joined) => respond(context.version, joined).with_member_id(member_id),
         Err(error) => JoinGroupResponse::default()
@@ -56,20 +56,20 @@ fn read(context: &Context, request: &JoinGroupRequest) -> Join {
 fn respond(version: i16, joined: Joined) -> JoinGroupResponse {
     let response = JoinGroupResponse::default()
         .with_generation_id(joined.generation)
-        .with_protocol_type(Some(wire_text(&joined.protocol_type)))
-        .with_protocol_name(Some(wire_text(&joined.protocol)));
+        .with_protocol_type(Some(text(&joined.protocol_type)))
+        .with_protocol_name(Some(text(&joined.protocol)));
     // An older client cannot be told to skip the assignment, so it is told that another member leads.
     if let Some(former_leader) = joined.former_leader.as_ref().filter(|_| version < 9) {
-        return response.with_leader(wire_text(former_leader));
+        return response.with_leader(text(former_leader));
     }
     let members = joined.members.into_iter().map(|member| {
         JoinGroupResponseMember::default()
-            .with_member_id(wire_text(&member.id))
-            .with_group_instance_id(member.profile.instance_id.as_deref().map(wire_text))
+            .with_member_id(text(&member.id))
+            .with_group_instance_id(member.profile.instance_id.as_deref().map(text))
             .with_metadata(member.subscription)
     });
     response
-        .with_leader(wire_text(&joined.leader))
+        .with_leader(text(&joined.leader))
         .with_skip_assignment(joined.former_leader.is_some())
         .with_members(members.collect())
 }

@@ -4,7 +4,8 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::Context;
-use crate::groups::{Identity, error_code};
+use super::failure::error_code;
+use crate::groups::Identity;
 
 pub async fn handle(context: &Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
     let groups = &context.broker.groups;

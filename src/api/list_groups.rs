@@ -6,8 +6,8 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::Context;
-use crate::groups::{error_code, wire_text};
+use super::failure::error_code;
+use super::{Context, text};
 
 const GROUP_TYPE: &str = "classic";
 
@@ -15,9 +15,9 @@ pub async fn handle(context: &Context, request: ListGroupsRequest) -> ListGroups
     let listings = context.broker.groups.list();
     let groups = listings.iter().flatten().map(|group| {
         ListedGroup::default()
-            .with_group_id(wire_text(&group.id).into())
-            .with_protocol_type(wire_text(&group.protocol_type))
-            .with_group_state(group.state.to_string().into())
+            .with_group_id(text(&group.id))
+            .with_protocol_type(text(&group.protocol_type))
+            .with_group_state(text(group.state))
             .with_group_type(StrBytes::from_static_str(GROUP_TYPE))
     });
     let (states, types) = (normalize(&request.states_filter), normalize(&request.types_filter));

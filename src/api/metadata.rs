@@ -10,6 +10,7 @@ use logboom_raft::{Image, NodeId};
 use logboom_storage::PartitionId;
 use rustc_hash::FxHashSet;
 
+use super::failure::error_code;
 use super::partition::TopicKey;
 use super::{Context, admin, text};
 use crate::broker::Broker;
@@ -127,7 +128,7 @@ fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().map(|(&index, partition)| {
         let leader = view.leader(PartitionId { topic: topic.id, index }, partition);
         MetadataResponsePartition::default()
-            .with_error_code(leader.err().map_or(0, |error| error.code()))
+            .with_error_code(error_code(&leader))
             .with_partition_index(index)
             .with_leader_id(leader.unwrap_or(BrokerId(-1)))
             .with_leader_epoch(partition.leader_epoch.0)

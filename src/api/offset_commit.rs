@@ -10,7 +10,8 @@ use logboom_raft::coordination::CommittedOffset;
 use logboom_storage::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 
 use super::Context;
-use crate::groups::{Identity, error_code};
+use super::failure::error_code;
+use crate::groups::Identity;
 
 pub async fn handle(context: &Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (offsets, mut topics) = read(context, &request);

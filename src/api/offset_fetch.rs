@@ -12,8 +12,9 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use logboom_raft::coordination::{StoredGroup, StoredOffset};
 use logboom_storage::{PartitionId, TopicId};
 
-use super::Context;
-use crate::groups::{CaughtUp, error_code, wire_text};
+use super::failure::error_code;
+use super::{Context, text};
+use crate::groups::CaughtUp;
 
 /// A short request can ask for the same long metadata again and again. Stock clients refuse a larger reply.
 const MAX_REPLY_BYTES: usize = 100 << 20;
@@ -61,7 +62,7 @@ impl Reader<'_> {
         let topics = all.chunk_by(|a, b| a.partition.topic == b.partition.topic).map(|offsets| {
             let partitions = offsets.iter().map(|offset| self.partition(offset.partition.index, Some(*offset)));
             Ok(OffsetFetchResponseTopics::default()
-                .with_name(wire_text(offsets[0].topic).into())
+                .with_name(text(offsets[0].topic))
                 .with_topic_id(offsets[0].partition.topic.0)
                 .with_partitions(partitions.collect::<Result<_, _>>()?))
         });
@@ -96,7 +97,7 @@ impl Reader<'_> {
         Ok(no_offset(index)
             .with_committed_offset(committed.offset.0)
             .with_committed_leader_epoch(committed.leader_epoch.map_or(-1, |epoch| epoch.0))
-            .with_metadata(Some(wire_text(&committed.metadata))))
+            .with_metadata(Some(text(&committed.metadata))))
     }
 }
 

@@ -3,8 +3,8 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::Context;
-use crate::groups::{Identity, SyncRequest, wire_text};
+use super::{Context, text};
+use crate::groups::{Identity, SyncRequest};
 
 pub async fn handle(context: &Context, request: SyncGroupRequest) -> SyncGroupResponse {
     if context.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
@@ -19,8 +19,8 @@ pub async fn handle(context: &Context, request: SyncGroupRequest) -> SyncGroupRe
     };
     match context.broker.groups.sync(&request.group_id, sync).await {
         Ok(synced) => SyncGroupResponse::default()
-            .with_protocol_type(Some(wire_text(&synced.protocol_type)))
-            .with_protocol_name(synced.protocol.as_deref().map(wire_text))
+            .with_protocol_type(Some(text(&synced.protocol_type)))
+            .with_protocol_name(synced.protocol.as_deref().map(text))
             .with_assignment(synced.assignment),
         Err(error) => SyncGroupResponse::default().with_error_code(error.code()),
     }

@@ -24,7 +24,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::StrBytes;
 use logboom_client::env::Env;
 use logboom_raft::coordination::{CoordinationRecord, SlotState};
 use logboom_raft::{Image, NodeId, Quorum, Slot, SlotEpoch, WriteError};
@@ -180,14 +179,4 @@ impl Groups {
     fn wall_clock(&self) -> Timestamp {
         Timestamp(self.0.env.clock.unix_millis())
     }
-}
-
-/// Copies text into a reply.
-pub fn wire_text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
-
-/// The error code that reports `result`.
-pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
-    result.as_ref().err().map_or(0, ResponseError::code)
 }
