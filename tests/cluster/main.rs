@@ -7,6 +7,7 @@ mod support;
 mod configs;
 mod failover;
 mod fetch;
+mod groups;
 mod log;
 mod produce;
 mod refusals;
