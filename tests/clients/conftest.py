@@ -1,4 +1,4 @@
-"""A cluster for each test file, and its logs on failure."""
+"""A cluster for each test, and its logs on failure."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster(request, tmp_path_factory):
     options = request.config.option
     if not (options.kafka or options.binary):

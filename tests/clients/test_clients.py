@@ -107,7 +107,6 @@ def test_client(library, cluster, observer, background, name):
     observer.wait_for_full_isr(name)
     for codec in codecs:
         client.write(codec)
-    wait_for(f"batches of {codecs} on disk", lambda: stored_codecs(cluster.nodes[0], name) == set(codecs))
 
     first = client.join()
     client.wait_until_read()
@@ -143,3 +142,8 @@ def test_client(library, cluster, observer, background, name):
         assert [delivery.offset for delivery in log] == list(range(len(log)))
         records = [delivery.record for delivery in log]
         assert records == sorted(records, key=client.written.index)
+
+    # Small batches may wait in the journal until the node stops.
+    node = cluster.nodes[0]
+    node.stop()
+    assert stored_codecs(node, name) == set(codecs)
