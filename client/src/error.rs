@@ -5,8 +5,9 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
+use logboom_storage::BatchError;
 
-use crate::Address;
+use crate::{Address, ConfigError};
 
 /// After `Disconnected`, `TimedOut` and most retriable codes, the request may or may not have taken effect.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +26,14 @@ pub enum Error {
     /// The broker answered with an error code.
     #[error("{code}{}", message.as_ref().map(|message| format!(": {message}")).unwrap_or_default())]
     Refused { code: ResponseError, message: Option<String> },
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A fetched batch that cannot be read.
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    /// What a serializer or deserializer reported.
+    #[error("{0}")]
+    Serialization(String),
 }
 
 impl Error {
@@ -44,8 +53,8 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         match self {
             Error::Disconnected { .. } | Error::TimedOut { .. } | Error::Busy(_) => true,
-            Error::Unsupported { .. } | Error::Protocol(_) => false,
             Error::Refused { code, .. } => code.is_retriable(),
+            _ => false,
         }
     }
 

@@ -10,6 +10,7 @@
 mod address;
 mod admin;
 mod client;
+pub mod config;
 mod connection;
 pub mod env;
 mod error;
@@ -17,16 +18,20 @@ mod fetch;
 mod offsets;
 mod producer;
 pub mod records;
+pub mod serialization;
 mod tcp;
 
 pub use address::{Address, BadAddress};
 pub use admin::NewTopic;
 pub use client::{Client, Leader, Options, TopicPartition};
+pub use config::{ClientConfig, Config, ConfigError, nearest};
 pub use connection::Connection;
 pub use error::Error;
 pub use fetch::Position;
 pub use offsets::Member;
 pub use producer::{Acks, Producer};
+pub use records::Header;
+pub use serialization::{Deserializer, Serializer};
 
 use kafka_protocol::protocol::StrBytes;
 

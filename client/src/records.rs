@@ -12,6 +12,20 @@ use crate::Error;
 /// A batch opens with its base offset and the length of the rest.
 const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
 
+/// Data that travels beside a record's key and value. Several headers may share a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// UTF-8 by convention, which no broker checks.
+    pub key: Bytes,
+    pub value: Option<Bytes>,
+}
+
+impl Header {
+    pub fn new(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Header {
+        Header { key: key.into(), value: Some(value.into()) }
+    }
+}
+
 /// What lets a broker tell a repeated batch from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {

@@ -27,7 +27,7 @@ mod segment;
 mod store;
 mod synced_log;
 
-pub use batch::{Batch, BatchBuilder, BatchError, BatchRules, Compression, Record, ValidBatch};
+pub use batch::{Batch, BatchBuilder, BatchError, BatchRules, Compression, Headers, Record, Records, ValidBatch};
 pub use config::{LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
 pub use log::{Appended, Found, Log, LogOrigin, PendingRead, Read, SequenceError};

@@ -18,7 +18,7 @@ use crate::{LeaderEpoch, Offset, Timestamp};
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
-pub use record::Record;
+pub use record::{Headers, Record, Records};
 pub use validate::{BatchRules, ValidBatch};
 
 // Where each field of the header begins.
@@ -91,6 +91,13 @@ impl Batch {
         Ok(batch)
     }
 
+    /// Like [`Batch::split`], for a Fetch reply. A broker may cut the last batch short, and then this returns `None`.
+    pub fn split_whole(bytes: &mut Bytes) -> Result<Option<Batch>, BatchError> {
+        let length = bytes.get(LENGTH..).and_then(|rest| rest.first_chunk()).map(|&field| i32::from_be_bytes(field));
+        let is_whole = length.is_some_and(|length| i64::from(length) <= (bytes.len() - LEADER_EPOCH) as i64);
+        is_whole.then(|| Batch::split(bytes)).transpose()
+    }
+
     pub fn header(&self) -> &[u8; Batch::HEADER_BYTES] {
         &self.header
     }
@@ -130,6 +137,11 @@ impl Batch {
 
     pub fn is_transactional(&self) -> bool {
         self.has(TRANSACTIONAL)
+    }
+
+    /// A control batch holds a transaction's marker, and no records for the user.
+    pub fn is_control(&self) -> bool {
+        self.has(CONTROL)
     }
 
     pub fn producer_id(&self) -> Option<i64> {

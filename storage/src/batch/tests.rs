@@ -46,8 +46,20 @@ fn timestamps(batch: &Batch) -> Vec<i64> {
 #[test]
 fn records_come_back_with_their_gaps_and_nulls() {
     let records = [
-        Record { offset: Offset(7), timestamp: Timestamp(9), key: Some(b"k"), value: None },
-        Record { offset: Offset(400), timestamp: Timestamp(2), key: None, value: Some(b"") },
+        Record {
+            offset: Offset(7),
+            timestamp: Timestamp(9),
+            key: Some(b"k"),
+            value: None,
+            headers: Headers::default(),
+        },
+        Record {
+            offset: Offset(400),
+            timestamp: Timestamp(2),
+            key: None,
+            value: Some(b""),
+            headers: Headers::default(),
+        },
     ];
     let mut builder = BatchBuilder::new(Offset(5), LeaderEpoch(3));
     records.iter().for_each(|record| builder.push(record.offset, record.timestamp, record.key, record.value));

@@ -1,8 +1,7 @@
 //! What a leader checks before it accepts a producer's batch. Followers and recovery check only the CRC, so they never
 //! refuse what a leader accepted.
 
-use super::compression::inflate;
-use super::{ATTRIBUTES, Batch, BatchError, CODEC, CONTROL, Compression, LOG_APPEND_TIME, MAX_TIMESTAMP};
+use super::{ATTRIBUTES, Batch, BatchError, CODEC, Compression, LOG_APPEND_TIME, MAX_TIMESTAMP};
 use crate::{Offset, Timestamp};
 
 /// A topic's demands on the batches produced to it. The defaults are Kafka's.
@@ -77,7 +76,7 @@ impl Batch {
             "it has no records"
         } else if self.offset_count() != i64::from(self.record_count()) {
             "its offset range does not match its record count"
-        } else if self.has(CONTROL) {
+        } else if self.is_control() {
             "clients may not write control records"
         } else if self.producer_id().is_some() && self.base_sequence() < 0 {
             "it has a producer id but no sequence number"
@@ -112,11 +111,7 @@ impl Batch {
     }
 
     fn recompress(&mut self, codec: Compression) -> Result<(), BatchError> {
-        let mut records = Vec::new();
-        inflate(self.compression(), &self.body, |bytes| {
-            records.extend_from_slice(bytes);
-            Ok(bytes.len())
-        })?;
+        let records = self.inflated()?.into();
         self.body = codec.compress(records).expect("compressing into memory cannot fail").into();
         Ok(())
     }
