@@ -93,7 +93,7 @@ impl Dev {
             Ok(peers) => {
                 let nodes = peers.split(',').count();
                 ensure!(
-                    nodes == self.nodes.into(),
+                    nodes == usize::from(self.nodes),
                     "{dir} holds a cluster of {nodes}; pass --nodes {nodes}, or another --data-dir"
                 );
                 Ok(peers)

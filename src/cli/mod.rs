@@ -1,11 +1,68 @@
-//! A file for each subcommand.
+//! The command line: a file for each subcommand, and in [`common`] what they share.
+//!
+//! A subcommand named after one of Kafka's tools takes that tool's flags and prints its standard output. As there,
+//! the exit status is 0 or 1, and 1 also covers a wrong flag. Advice and progress go to standard error.
 
-pub mod dev;
-pub mod serve;
+#[allow(dead_code, unused_imports)]
+mod common;
 
-use std::io;
+mod completions;
+mod dev;
+mod serve;
 
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// A replacement for Apache Kafka in one binary.
+#[derive(Parser)]
+#[command(version, propagate_version = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// A link named `kafka-NAME` or `kafka-NAME.sh` runs the subcommand `NAME`.
+#[derive(Subcommand)]
+enum Command {
+    Dev(dev::Dev),
+    Serve(serve::Serve),
+
+    Completions(completions::Completions),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Command::Dev(command) => command.run(),
+            Command::Serve(command) => command.run(),
+
+            Command::Completions(command) => command.run(),
+        }
+    }
+
+    /// What is logged unless `RUST_LOG` says otherwise.
+    fn log_filter(&self) -> &'static str {
+        match self {
+            // The quorum tells its own story, in fewer words than openraft does.
+            Command::Dev(_) | Command::Serve(_) => "info,openraft=off",
+            _ => "warn",
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    common::exit_status(common::parse(std::env::args_os().collect()).and_then(|Cli { command }| {
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(command.log_filter()));
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
+        logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+        command.run()
+    }))
+}
 
 /// Ends on SIGTERM or Ctrl-C. Both are caught from this call on.
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {

@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from comparison import Comparison, KafkaTools
 from harness.cluster import Cluster, kafka, logboom
 from observer import PARTITIONS, Observer
 from processes import Background
@@ -70,3 +72,26 @@ def background(tmp_path):
     yield start
     for program in started:
         program.kill()
+
+
+@pytest.fixture(scope="session")
+def binary(request):
+    """The logboom binary."""
+    return request.config.option.binary or pytest.skip("this tests Logboom's own tools")
+
+
+@pytest.fixture(scope="session")
+def kafka_tools():
+    with closing(KafkaTools()) as tools:
+        yield tools
+
+
+@pytest.fixture(scope="session")
+def compared():
+    """Every command line that has printed the same with both tools so far."""
+    return set()
+
+
+@pytest.fixture
+def compare(binary, kafka_tools, cluster, compared):
+    return Comparison(binary, kafka_tools, cluster, compared)
