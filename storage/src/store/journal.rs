@@ -117,7 +117,6 @@ impl Journal {
             }
             files.push((file.clone(), file.size().await?));
         }
-        disk.sync_dir(root).await?;
         let lap = Lap { salt, number: recovered.map_or(0, |lap| lap.next().number), sequence: 0 };
         Ok(Journal { files, lap, position: 0, lap_bytes: size / 2, frame: vec![0; HEADER_BYTES] })
     }

@@ -95,8 +95,6 @@ pub async fn recover(
     options: StoreOptions,
 ) -> io::Result<(Journal, Vec<LogWriter>)> {
     disk::create_dir_durably(&*disk, &root).await?;
-    // The last run may have died between replacing the checkpoint and syncing its name.
-    disk.sync_dir(&root).await?;
     let checkpoint = Checkpoint::load(&*disk, &root).await?;
     let lap = checkpoint.as_ref().map(|checkpoint| checkpoint.lap);
     let stopped_cleanly = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.closed);
@@ -112,6 +110,8 @@ pub async fn recover(
     }
 
     let journal = Journal::open(&*disk, &root, lap, options.seed, options.journal_bytes).await?;
+    // The journal's files may be new, and the last run may have died before it synced the checkpoint's name.
+    disk.sync_dir(&root).await?;
     let mut files = OpenFiles::new(disk, options.max_open_files);
     let with_dirs = match_dirs(&mut files, &root, &mut promises, &journal).await?;
     let mut logs = Vec::new();

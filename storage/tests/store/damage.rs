@@ -211,3 +211,23 @@ async fn a_cut_that_a_kill_left_unsynced_is_not_undone_by_a_later_power_cut() {
         assert!(expected.starts_with(&read_all(&Rig::open(&disk).await.logs[0]).await));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn recovery_does_not_act_on_a_cut_that_a_power_cut_can_still_take_back() {
+    for (before_kill, in_recovery) in (0..16).flat_map(|first| (0..8).map(move |second| (first, 40 + 5 * second))) {
+        let (disk, batches) = closed_store().await;
+        let mut rig = Rig::open(&disk).await;
+        sleep_ms(100).await;
+        disk.freeze_after(before_kill);
+        rig.logs[0].truncate(Offset(5));
+        sleep_ms(100).await;
+        disk.kill();
+        disk.freeze_after(in_recovery);
+        drop(tokio::time::timeout(std::time::Duration::from_secs(1), Rig::open(&disk)).await);
+        disk.power_cut();
+
+        let rig = Rig::open(&disk).await;
+        let found = read_all(&rig.logs[0]).await;
+        assert!((found == batches || found == batches[..5]) && rig.lost().is_empty());
+    }
+}
