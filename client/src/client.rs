@@ -1,25 +1,29 @@
 //! Finding the right broker, and trying again.
 //!
-//! Leaders and coordinators are remembered until an attempt fails, and then looked up afresh from a broker picked
-//! at random, so that no single stale or unreachable broker can hold the client for long.
+//! Routes are trusted until an attempt fails. Then they are looked up afresh from a broker picked at random, so that
+//! no single stale or unreachable broker can hold the client for long.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use crate::config::Backoff;
 use crate::env::Env;
 use crate::error::only;
-use crate::{Address, Connection, Error, text};
+use crate::metadata::advertised;
+use crate::pool::Pool;
+use crate::{Address, ClientConfig, Connection, Error, Metadata, TopicPartition, Topics, text};
+
+/// How long [`Client::reach`] waits. It lets a lost SYN be sent twice more.
+const FIRST_CONTACT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -44,24 +48,6 @@ impl Default for Options {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TopicPartition {
-    pub topic: String,
-    pub index: i32,
-}
-
-impl TopicPartition {
-    pub fn new(topic: impl Into<String>, index: i32) -> TopicPartition {
-        TopicPartition { topic: topic.into(), index }
-    }
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.index)
-    }
-}
-
 /// The way to a partition's leader, with what a request must say to be taken there.
 #[derive(Clone)]
 pub struct Leader {
@@ -74,72 +60,176 @@ pub struct Leader {
 #[derive(Clone)]
 pub struct Client {
     pub(crate) env: Env,
-    pub(crate) options: Options,
-    known: Arc<Mutex<Known>>,
+    config: Arc<ClientConfig>,
+    pool: Pool,
+    routes: Arc<Mutex<Routes>>,
 }
 
 #[derive(Default)]
-struct Known {
-    bootstrap: Vec<Address>,
-    brokers: BTreeMap<i32, Address>,
-    topics: BTreeMap<String, MetadataResponseTopic>,
+struct Routes {
+    metadata: Arc<Metadata>,
     coordinators: BTreeMap<String, Address>,
-    connections: BTreeMap<Address, Connection>,
+    /// Who gets the requests that any broker can answer.
+    favourite: Option<Address>,
+    last_failure: Option<Instant>,
 }
 
 impl Client {
-    /// Connects to nothing until the first call. Panics if `bootstrap` is empty.
     pub fn new(env: Env, bootstrap: Vec<Address>, options: Options) -> Client {
-        assert!(!bootstrap.is_empty(), "a client needs the address of at least one broker");
-        Client { env, options, known: Arc::new(Mutex::new(Known { bootstrap, ..Known::default() })) }
+        let config = ClientConfig {
+            bootstrap_servers: bootstrap,
+            connection_setup_timeout: options.connect_timeout,
+            request_timeout: options.request_timeout,
+            default_api_timeout: options.retry_for,
+            retry_backoff: Backoff { first: options.max_backoff / 16, max: options.max_backoff },
+            reconnect_backoff: Backoff { first: Duration::ZERO, max: Duration::ZERO },
+            ..ClientConfig::default()
+        };
+        Client::with_env(config, env)
+    }
+
+    /// Connects to nothing until the first call.
+    pub fn with_env(config: ClientConfig, env: Env) -> Client {
+        let config = Arc::new(config);
+        Client { pool: Pool::new(env.clone(), config.clone()), env, config, routes: Arc::default() }
+    }
+
+    /// A client that shares what this one knows, but has connections of its own.
+    pub fn separate(&self) -> Client {
+        Client { pool: Pool::new(self.env.clone(), self.config.clone()), ..self.clone() }
+    }
+
+    pub fn config(&self) -> &ClientConfig {
+        &self.config
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.env
+    }
+
+    /// What is known now, without asking.
+    pub fn metadata(&self) -> Arc<Metadata> {
+        self.routes.lock().metadata.clone()
+    }
+
+    /// Makes one attempt to learn of the brokers and of these topics.
+    pub async fn refresh(&self, topics: Topics<'_>) -> Result<Arc<Metadata>, Error> {
+        let reply = self.ask_any(&topics.request()).await;
+        let mut routes = self.routes.lock();
+        // Whoever asks again was not helped by this answer, so the next comes from a fresh draw.
+        if !routes.metadata.topics.is_empty() || !routes.metadata.refusals.is_empty() {
+            routes.favourite = None;
+        }
+        Arc::make_mut(&mut routes.metadata).learn(topics, reply?, Instant::now())?;
+        Ok(routes.metadata.clone())
+    }
+
+    /// Metadata that has an answer for each of these topics. Asks only if what is known is missing or in doubt.
+    pub async fn metadata_of<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<Arc<Metadata>, Error> {
+        let (known, last_failure) = {
+            let routes = self.routes.lock();
+            (routes.metadata.clone(), routes.last_failure)
+        };
+        let trusted = |at: Instant| Some(at) > last_failure && at.elapsed() < self.config.metadata_max_age;
+        let doubtful = topics.into_iter().filter(|&name| !known.topic(name).is_ok_and(|topic| trusted(topic.fetched)));
+        let mut doubtful: Vec<_> = doubtful.map(str::to_owned).collect();
+        doubtful.dedup();
+        if doubtful.is_empty() { Ok(known) } else { self.refresh(Topics::Existing(&doubtful)).await }
     }
 
     /// A topic as some broker sees it now. Never creates it.
     pub async fn describe_topic(&self, topic: &str) -> Result<MetadataResponseTopic, Error> {
-        self.retrying(|| self.look_up(topic)).await
+        let request = Topics::Existing(&[topic.to_owned()]).request();
+        self.retrying(|| async {
+            let found = only(self.ask_any(&request).await?.topics)?;
+            Error::check(found.error_code, None).map(|()| found)
+        })
+        .await
+    }
+
+    /// Makes first contact, for callers with a person waiting: it fails within seconds, and names every address.
+    pub async fn reach(&self) -> Result<(), Error> {
+        let contact = timeout(FIRST_CONTACT, self.retrying(|| self.any())).await;
+        let failure = |address: &Address| {
+            self.pool.failure(address).unwrap_or(Error::TimedOut { address: address.clone(), after: FIRST_CONTACT })
+        };
+        let unreachable = |_| Error::Unreachable(self.config.bootstrap_servers.iter().map(failure).collect());
+        contact.map_err(unreachable)?.map(drop)
+    }
+
+    /// Makes one attempt to reach any broker, moving on from those that are dead or silent.
+    pub async fn any(&self) -> Result<Connection, Error> {
+        let (metadata, favourite) = {
+            let routes = self.routes.lock();
+            (routes.metadata.clone(), routes.favourite.clone())
+        };
+        // The bootstrap addresses stay in the draw, for when every known broker has moved (KIP-899).
+        let mut addresses: Vec<_> = self.config.bootstrap_servers.iter().chain(metadata.brokers.values()).collect();
+        addresses.sort();
+        addresses.dedup();
+        addresses.sort_by_cached_key(|&address| (Some(address) != favourite.as_ref(), self.env.random.next::<u32>()));
+        let connection = self.pool.connect_to_first(&addresses).await?;
+        self.routes.lock().favourite = Some(connection.address().clone());
+        Ok(connection)
+    }
+
+    /// Makes one attempt to reach an address.
+    pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
+        self.pool.connect(address).await
+    }
+
+    /// Makes one attempt to reach a broker.
+    pub async fn broker(&self, id: i32) -> Result<Connection, Error> {
+        let mut metadata = self.metadata();
+        if !metadata.brokers.contains_key(&id) {
+            metadata = self.refresh(Topics::Existing(&[])).await?;
+        }
+        self.connect(metadata.brokers.get(&id).ok_or(ResponseError::LeaderNotAvailable)?).await
     }
 
     /// Makes one attempt to reach a partition's leader.
     pub async fn leader(&self, partition: &TopicPartition) -> Result<Leader, Error> {
-        let topic = self.topic(&partition.topic).await?;
-        let state = topic.partitions.iter().find(|state| state.partition_index == partition.index);
-        let state = state.ok_or(ResponseError::UnknownTopicOrPartition)?;
-        let address = self.known.lock().brokers.get(&state.leader_id.0).cloned();
-        let connection = self.connect(&address.ok_or(ResponseError::LeaderNotAvailable)?).await?;
-        Ok(Leader { connection, topic_id: topic.topic_id, epoch: state.leader_epoch })
+        let metadata = self.metadata_of([partition.topic.as_str()]).await?;
+        let (topic, state) = metadata.partition(partition)?;
+        let connection = self.broker(state.leader.ok_or(ResponseError::LeaderNotAvailable)?).await?;
+        Ok(Leader { connection, topic_id: topic.id, epoch: state.leader_epoch })
     }
 
     /// Makes one attempt to reach a group's coordinator.
     pub async fn coordinator(&self, group: &str) -> Result<Connection, Error> {
-        let known = self.known.lock().coordinators.get(group).cloned();
+        let known = self.routes.lock().coordinators.get(group).cloned();
         if let Some(address) = known {
             return self.connect(&address).await;
         }
         let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
         let found = only(self.ask_any(&request).await?.coordinators)?;
         Error::check(found.error_code, found.error_message.as_ref())?;
-        let address = address(&found.host, found.port)?;
-        self.known.lock().coordinators.insert(group.to_owned(), address.clone());
+        let address = advertised(&found.host, found.port)?;
+        self.routes.lock().coordinators.insert(group.to_owned(), address.clone());
         self.connect(&address).await
     }
 
     /// Makes one attempt at a request that every broker can answer.
     pub async fn ask_any<R: Request>(&self, request: &R) -> Result<R::Response, Error> {
-        let address = {
-            let known = self.known.lock();
-            let all: Vec<_> = known.bootstrap.iter().chain(known.brokers.values()).collect();
-            all[self.env.random.next::<u32>() as usize % all.len()].clone()
-        };
-        self.ask(&self.connect(&address).await?, request).await
+        self.ask(&self.any().await?, request).await
     }
 
-    /// [`Connection::send`] with a timeout. A timeout closes the connection, since later replies wait behind this one.
+    /// [`Client::ask_within`] the request timeout.
     pub fn ask<R: Request>(
         &self,
         connection: &Connection,
         request: &R,
     ) -> impl Future<Output = Result<R::Response, Error>> + Send + use<R> {
-        let after = self.options.request_timeout;
+        self.ask_within(connection, request, self.config.request_timeout)
+    }
+
+    /// [`Connection::send`] with a timeout. A timeout closes the connection, since later replies wait behind this one.
+    pub fn ask_within<R: Request>(
+        &self,
+        connection: &Connection,
+        request: &R,
+        after: Duration,
+    ) -> impl Future<Output = Result<R::Response, Error>> + Send + use<R> {
         let reply = timeout(after, connection.send(request));
         let connection = connection.clone();
         async move {
@@ -150,7 +240,7 @@ impl Client {
         }
     }
 
-    /// Repeats `attempt` while it fails in a retriable way, for up to [`Options::retry_for`].
+    /// Repeats `attempt` while it fails in a retriable way, for up to `default.api.timeout.ms`.
     pub async fn retrying<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
@@ -164,79 +254,51 @@ impl Client {
         }
     }
 
+    /// Has leaders and coordinators looked up again before their next use. For callers that do their own retrying.
+    pub fn doubt_routes(&self) {
+        let mut routes = self.routes.lock();
+        routes.coordinators.clear();
+        routes.favourite = None;
+        routes.last_failure = Some(Instant::now());
+    }
+
     /// How long a broker may work on a request, leaving time for its answer to arrive.
     pub(crate) fn broker_timeout_ms(&self) -> i32 {
-        (self.options.request_timeout.as_millis() * 3 / 4).try_into().unwrap_or(i32::MAX)
+        millis(self.config.request_timeout / 4 * 3)
     }
 
-    pub(crate) async fn topic(&self, topic: &str) -> Result<MetadataResponseTopic, Error> {
-        let known = self.known.lock().topics.get(topic).cloned();
-        match known {
-            Some(topic) => Ok(topic),
-            None => self.look_up(topic).await,
-        }
-    }
-
-    async fn look_up(&self, topic: &str) -> Result<MetadataResponseTopic, Error> {
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(text(topic)))]))
-            .with_allow_auto_topic_creation(false);
-        let MetadataResponse { brokers, topics, error_code, .. } = self.ask_any(&request).await?;
-        Error::check(error_code, None)?;
-        let brokers = brokers.iter().map(|broker| Ok((broker.node_id.0, address(&broker.host, broker.port)?)));
-        let mut known = self.known.lock();
-        known.brokers = brokers.collect::<Result<_, Error>>()?;
-        let found = only(topics)?;
-        Error::check(found.error_code, None)?;
-        known.topics.insert(topic.to_owned(), found.clone());
-        Ok(found)
-    }
-
-    async fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        let open = self.known.lock().connections.get(address).filter(|connection| !connection.is_closed()).cloned();
-        if let Some(connection) = open {
-            return Ok(connection);
-        }
-        let after = self.options.connect_timeout;
-        let opened = timeout(after, Connection::open(&self.env, address)).await;
-        let connection = opened.map_err(|_| Error::TimedOut { address: address.clone(), after })??;
-        self.known.lock().connections.insert(address.clone(), connection.clone());
-        Ok(connection)
-    }
-
-    fn forget_routes(&self) {
-        let mut known = self.known.lock();
-        known.topics.clear();
-        known.coordinators.clear();
+    /// The pause before a request is tried again, after this many failures in a row.
+    pub(crate) fn backoff(&self, failures: u32) -> Duration {
+        self.config.retry_backoff.after(failures, self.env.random.next())
     }
 }
 
-fn address(host: &str, port: i32) -> Result<Address, Error> {
-    let port = port.try_into().map_err(|_| Error::Protocol(format!("a broker is said to listen on port {port}")))?;
-    Ok(Address::new(host, port))
+/// A duration as requests carry it.
+pub(crate) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 /// What is left of one call's patience.
 pub(crate) struct Retries {
     client: Client,
     began: Instant,
-    backoff: Duration,
+    failures: u32,
 }
 
 impl Retries {
     pub(crate) fn new(client: &Client) -> Retries {
-        Retries { client: client.clone(), began: Instant::now(), backoff: client.options.max_backoff / 16 }
+        Retries { client: client.clone(), began: Instant::now(), failures: 0 }
     }
 
     /// Pauses before the next attempt, or gives the error back if there is to be none.
     pub(crate) async fn after(&mut self, error: Error) -> Result<(), Error> {
-        self.client.forget_routes();
-        if !error.is_retriable() || self.began.elapsed() >= self.client.options.retry_for {
+        self.client.doubt_routes();
+        if !error.is_retriable() || self.began.elapsed() >= self.client.config.default_api_timeout {
             return Err(error);
         }
         tracing::debug!(%error, "trying again");
-        sleep(self.backoff).await;
-        self.backoff = (self.backoff * 2).min(self.client.options.max_backoff);
+        self.failures = self.failures.saturating_add(1);
+        sleep(self.client.backoff(self.failures)).await;
         Ok(())
     }
 }

@@ -11,13 +11,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, VersionRange};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, StrBytes, VersionRange};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use crate::env::{Env, Stream};
-use crate::{Address, Error};
+use crate::env::{Env, SocketBuffers, Stream};
+use crate::{Address, ClientConfig, Error, text};
 
 /// How many requests may wait to be written, and how many more may wait for their replies.
 const MAX_WAITING: usize = 4096;
@@ -34,6 +34,7 @@ pub struct Connection {
 
 struct Link {
     address: Address,
+    client_id: StrBytes,
     outbox: mpsc::Sender<Outgoing>,
     next_correlation_id: AtomicI32,
     task: AbortHandle,
@@ -52,19 +53,32 @@ struct Awaited {
 }
 
 impl Connection {
-    /// Connects, and asks the broker which versions it serves.
+    /// [`Connection::open_with`] the default settings.
     pub async fn open(env: &Env, address: &Address) -> Result<Connection, Error> {
-        match env.network.connect(address).await {
-            Ok(stream) => Connection::over(stream, address).await,
+        Connection::open_with(env, address, &ClientConfig::default()).await
+    }
+
+    /// Connects, and asks the broker which versions it serves.
+    pub async fn open_with(env: &Env, address: &Address, config: &ClientConfig) -> Result<Connection, Error> {
+        let buffers = SocketBuffers { send: config.send_buffer_bytes, receive: config.receive_buffer_bytes };
+        match env.network.connect_with(address, buffers).await {
+            Ok(stream) => Connection::over(stream, address, &config.client_id).await,
             Err(cause) => Err(Error::Disconnected { address: address.clone(), cause: cause.to_string() }),
         }
     }
 
-    async fn over(stream: Box<dyn Stream>, address: &Address) -> Result<Connection, Error> {
+    async fn over(stream: Box<dyn Stream>, address: &Address, client_id: &str) -> Result<Connection, Error> {
         let (outbox, outgoing) = mpsc::channel(MAX_WAITING);
         let failure = Arc::new(OnceLock::new());
         let task = tokio::spawn(carry(stream, outgoing, failure.clone())).abort_handle();
-        let link = Link { address: address.clone(), outbox, next_correlation_id: AtomicI32::new(0), task, failure };
+        let link = Link {
+            address: address.clone(),
+            client_id: text(client_id),
+            outbox,
+            next_correlation_id: AtomicI32::new(0),
+            task,
+            failure,
+        };
         let mut connection = Connection { link: Arc::new(link), versions: Arc::default() };
 
         let hello = ApiVersionsRequest::default()
@@ -98,6 +112,12 @@ impl Connection {
             address: self.address().clone(),
             api: ApiKey::try_from(R::KEY).expect("every request type has a key"),
         })
+    }
+
+    /// The same socket, on which `R` is sent at no later version than `max`.
+    pub fn up_to<R: Request>(mut self, max: i16) -> Connection {
+        Arc::make_mut(&mut self.versions).entry(R::KEY).and_modify(|served| served.max = served.max.min(max));
+        self
     }
 
     /// Sends at the newest shared version. The request is on its way when this returns, awaited or not.
@@ -140,7 +160,7 @@ impl Connection {
 impl Link {
     fn queue<R: Request>(&self, version: i16, request: &R, reply: Option<oneshot::Sender<Bytes>>) -> Result<(), Error> {
         let correlation_id = self.next_correlation_id.fetch_add(1, Ordering::Relaxed);
-        let frame = encode(correlation_id, version, request)?;
+        let frame = encode(correlation_id, &self.client_id, version, request)?;
         let awaited = reply.map(|reply| Awaited { correlation_id, reply });
         self.outbox.try_send(Outgoing { frame, awaited }).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => Error::Busy(self.address.clone()),
@@ -160,12 +180,12 @@ impl Drop for Link {
     }
 }
 
-fn encode<R: Request>(correlation_id: i32, version: i16, request: &R) -> Result<Bytes, Error> {
+fn encode<R: Request>(correlation_id: i32, client_id: &StrBytes, version: i16, request: &R) -> Result<Bytes, Error> {
     let header = RequestHeader::default()
         .with_request_api_key(R::KEY)
         .with_request_api_version(version)
         .with_correlation_id(correlation_id)
-        .with_client_id(Some(CLIENT_NAME.into()));
+        .with_client_id(Some(client_id.clone()));
     let header_version = R::header_version(version);
     let size = header.compute_size(header_version).map_err(Error::protocol)?
         + request.compute_size(version).map_err(Error::protocol)?;
@@ -232,8 +252,14 @@ async fn read_replies(reader: impl AsyncRead + Unpin, awaited: &mut mpsc::Receiv
         if size > MAX_REPLY_BYTES {
             return Err(io::Error::other(format!("it announced a reply of {size} bytes; is this a plaintext broker?")));
         }
-        let mut frame = vec![0; size as usize];
-        reader.read_exact(&mut frame).await?;
+        // Read into memory that is not cleared first: a Fetch reply runs to megabytes.
+        let mut frame = Vec::with_capacity(size as usize).limit(size as usize);
+        while frame.has_remaining_mut() {
+            if reader.read_buf(&mut frame).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let frame = frame.into_inner();
         match awaited.try_recv() {
             Ok(Awaited { correlation_id, reply }) if frame.starts_with(&correlation_id.to_be_bytes()) => {
                 // The caller may have stopped waiting.

@@ -35,8 +35,24 @@ impl Env {
 pub trait Network: Send + Sync {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
 
+    /// For networks whose sockets have buffers to size.
+    fn connect_with<'a>(
+        &'a self,
+        address: &'a Address,
+        _: SocketBuffers,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+        self.connect(address)
+    }
+
     /// An empty host means every interface.
     fn listen<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
+}
+
+/// In bytes. `None` leaves the size to the operating system.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SocketBuffers {
+    pub send: Option<u32>,
+    pub receive: Option<u32>,
 }
 
 pub trait Listener: Send + Sync {

@@ -16,6 +16,9 @@ pub enum Error {
     Disconnected { address: Address, cause: String },
     #[error("{address} did not answer within {after:?}")]
     TimedOut { address: Address, after: Duration },
+    /// What happened at each address that was tried.
+    #[error("no broker can be reached: {}", causes(.0))]
+    Unreachable(Vec<Error>),
     #[error("too many requests are waiting for {0}; await some replies before sending more")]
     Busy(Address),
     #[error("{address} serves no version of {api:?} that this client knows")]
@@ -53,6 +56,7 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         match self {
             Error::Disconnected { .. } | Error::TimedOut { .. } | Error::Busy(_) => true,
+            Error::Unreachable(failures) => failures.iter().any(Error::is_retriable),
             Error::Refused { code, .. } => code.is_retriable(),
             _ => false,
         }
@@ -67,6 +71,11 @@ impl From<ResponseError> for Error {
     fn from(code: ResponseError) -> Error {
         Error::Refused { code, message: None }
     }
+}
+
+fn causes(failures: &[Error]) -> String {
+    let causes: Vec<_> = failures.iter().map(Error::to_string).collect();
+    if causes.is_empty() { "bootstrap.servers names none".to_owned() } else { causes.join("; ") }
 }
 
 /// The single entry of a reply to a request that named a single topic, partition or group.

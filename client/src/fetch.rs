@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
 use crate::error::only;
 use crate::records::{self, Record};
@@ -12,16 +11,6 @@ use crate::{Client, Error, TopicPartition, text};
 
 /// Kafka's default for `max.partition.fetch.bytes`.
 const MAX_FETCH_BYTES: i32 = 1 << 20;
-/// The replica id of whoever is not a broker.
-const CONSUMER: i32 = -1;
-
-/// An end of a partition, numbered as ListOffsets numbers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
-    Earliest = -2,
-    /// The high watermark.
-    Latest = -1,
-}
 
 impl Client {
     /// The next records from `offset` on. There are none if none arrive within `max_wait`, or within the time that
@@ -55,24 +44,6 @@ impl Client {
             // The first batch comes whole, even if `offset` lies inside it.
             records.retain(|record| record.offset >= offset);
             Ok(records)
-        })
-        .await
-    }
-
-    pub async fn list_offset(&self, partition: &TopicPartition, position: Position) -> Result<i64, Error> {
-        self.retrying(|| async {
-            let leader = self.leader(partition).await?;
-            let wanted = ListOffsetsPartition::default()
-                .with_partition_index(partition.index)
-                .with_current_leader_epoch(leader.epoch)
-                .with_timestamp(position as i64);
-            let topic = ListOffsetsTopic::default().with_name(text(&partition.topic)).with_partitions(vec![wanted]);
-            let request = ListOffsetsRequest::default()
-                .with_replica_id(CONSUMER.into())
-                .with_timeout_ms(self.broker_timeout_ms())
-                .with_topics(vec![topic]);
-            let found = only(only(self.ask(&leader.connection, &request).await?.topics)?.partitions)?;
-            Error::check(found.error_code, None).map(|()| found.offset)
         })
         .await
     }

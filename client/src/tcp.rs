@@ -4,16 +4,33 @@ use std::io;
 use std::net::SocketAddr;
 
 use futures::future::BoxFuture;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 
 use crate::Address;
-use crate::env::{Listener, Network, Stream};
+use crate::env::{Listener, Network, SocketBuffers, Stream};
 
 pub(crate) struct Tcp;
 
 impl Network for Tcp {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { without_delay(TcpStream::connect((address.host.as_str(), address.port)).await?) })
+        self.connect_with(address, SocketBuffers::default())
+    }
+
+    fn connect_with<'a>(
+        &'a self,
+        address: &'a Address,
+        buffers: SocketBuffers,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+        Box::pin(async move {
+            let mut failure = io::Error::other("its name resolves to no address");
+            for resolved in lookup_host((address.host.as_str(), address.port)).await? {
+                match dial(resolved, buffers).await {
+                    Ok(stream) => return without_delay(stream),
+                    Err(error) => failure = error,
+                }
+            }
+            Err(failure)
+        })
     }
 
     fn listen<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
@@ -50,6 +67,14 @@ impl Stream for TcpStream {
     fn move_to_this_runtime(self: Box<Self>) -> io::Result<Box<dyn Stream>> {
         Ok(Box::new(TcpStream::from_std(self.into_std()?)?))
     }
+}
+
+/// Buffers are sized first, because the handshake settles how large a window can be.
+async fn dial(address: SocketAddr, buffers: SocketBuffers) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    buffers.send.map(|size| socket.set_send_buffer_size(size)).transpose()?;
+    buffers.receive.map(|size| socket.set_recv_buffer_size(size)).transpose()?;
+    socket.connect(address).await
 }
 
 /// Writers coalesce their own frames, so Nagle's algorithm would only add latency.

@@ -45,7 +45,7 @@ async fn connect() -> (Connection, Broker) {
         broker.reply(&again, 3, versions).await;
     };
     let address = Address::new("broker", 9092);
-    let (connection, ()) = tokio::join!(Connection::over(Box::new(near), &address), greet);
+    let (connection, ()) = tokio::join!(Connection::over(Box::new(near), &address, "test"), greet);
     (connection.unwrap(), broker)
 }
 

@@ -98,11 +98,11 @@ impl Partition {
     }
 
     pub async fn start_offset(&self) -> i64 {
-        self.list_offset(Position::Earliest as i64).await.offset
+        self.list_offset(Position::Earliest.timestamp()).await.offset
     }
 
     pub async fn end_offset(&self) -> i64 {
-        self.list_offset(Position::Latest as i64).await.offset
+        self.list_offset(Position::Latest.timestamp()).await.offset
     }
 
     pub fn epoch_request(&self, epoch: i32) -> OffsetForLeaderEpochRequest {
