@@ -12,7 +12,7 @@ const LOG_LINES_SHOWN: usize = 60;
 
 /// The binary, unaffected by whatever the person running the tests has exported.
 pub fn logboom() -> Command {
-    let mut command = Command::new(std::env::var("CARGO_BIN_EXE_logboom").unwrap());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_logboom"));
     command.env_remove("LOGBOOM_CLUSTER_SECRET").env_remove("RUST_LOG");
     command
 }

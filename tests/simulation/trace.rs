@@ -1,0 +1,50 @@
+//! The story of one run, in simulated time.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tracing::subscriber::DefaultGuard;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
+
+/// Clones share one story.
+#[derive(Clone, Default)]
+pub struct Trace(Arc<Mutex<Story>>);
+
+#[derive(Default)]
+struct Story {
+    now: Duration,
+    text: String,
+}
+
+impl Trace {
+    pub fn set_time(&self, now: Duration) {
+        self.0.lock().now = now;
+    }
+
+    pub fn note(&self, event: impl fmt::Display) {
+        tracing::info!(target: "simulation", "==== {event}");
+        let Story { now, text } = &mut *self.0.lock();
+        *text += &format!("{:8.3} {event}\n", now.as_secs_f64());
+    }
+
+    pub fn text(&self) -> String {
+        self.0.lock().text.clone()
+    }
+
+    /// If `RUST_LOG` is set, prints what this thread's nodes log, with the story in between.
+    pub fn show_logs(&self) -> Option<DefaultGuard> {
+        let filter = EnvFilter::new(format!("turmoil::sim=info,simulation=info,{}", std::env::var("RUST_LOG").ok()?));
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_timer(self.clone()).with_ansi(false);
+        Some(tracing::subscriber::set_default(logs.with_test_writer().finish()))
+    }
+}
+
+impl FormatTime for Trace {
+    fn format_time(&self, writer: &mut Writer<'_>) -> fmt::Result {
+        write!(writer, "{:8.3}", self.0.lock().now.as_secs_f64())
+    }
+}
