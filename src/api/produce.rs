@@ -81,14 +81,10 @@ fn append(
     };
     let settings = replica.settings().ok_or(ResponseError::NotLeaderOrFollower)?;
 
-    let one_batch = || Failure::new(ResponseError::InvalidRecord, "A partition's records must be exactly one batch.");
-    if records.is_empty() {
-        return Err(one_batch());
-    }
-    let batch = Batch::split(&mut records).map_err(|error| refuse(error, reply))?;
-    if !records.is_empty() {
-        return Err(one_batch());
-    }
+    let first = Batch::split_whole(&mut records).map_err(|error| refuse(error, reply))?;
+    let Some(batch) = first.filter(|_| records.is_empty()) else {
+        return Err(Failure::new(ResponseError::InvalidRecord, "A partition's records must be exactly one batch."));
+    };
     if batch.compression() == Compression::Zstd && context.version < FIRST_WITH_ZSTD {
         return Err(Failure::new(ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7 or later."));
     }

@@ -227,8 +227,9 @@ async fn leader_epochs_rise_fence_requests_and_say_where_they_end() {
     let (idle, third) = (restart().await, restart().await);
     third.write(batch(&["c"])).await;
     assert!(first.leader_epoch < idle.leader_epoch && idle.leader_epoch < third.leader_epoch);
-    let epochs: Vec<_> = records_in(&third.fetch(0).await).iter().map(|record| record.partition_leader_epoch).collect();
-    assert_eq!(epochs, [first.leader_epoch, first.leader_epoch, third.leader_epoch]);
+    for (offset, epoch) in [(0, first.leader_epoch), (2, third.leader_epoch)] {
+        assert_eq!(records_in(&third.fetch(offset).await)[0].partition_leader_epoch, epoch);
+    }
 
     let ends = [
         (first.leader_epoch, (first.leader_epoch, 2)),

@@ -122,14 +122,13 @@ async fn peer_lists_that_disagree() {
 
 #[tokio::test]
 async fn a_peer_port_off_loopback_without_a_secret() {
-    let (mut node, other) = (Node::new(3), Node::new(1));
-    node.peers = Some(other.as_peer());
-    let mut command = logboom();
-    command.args(node.command().get_args().map(|word| {
-        word.to_str()
-            .unwrap()
-            .replace(&node.peer_port.address().to_string(), &format!("0.0.0.0:{}", node.peer_port.number))
-    }));
+    let node = Node::new(1);
+    // The only voter, so that it has nobody to dial even if it did start.
+    let (clients, peers) = (node.address(), node.peer_port.address());
+    let command = node.command_from_file(&format!(
+        "node.id=1\nlisteners=PLAINTEXT://{clients},CONTROLLER://{peers}\ncontroller.listener.names=CONTROLLER\n\
+         controller.quorum.voters=1@192.0.2.1:9093\n"
+    ));
     assert_refused(command, &node.data_dir(), &["LOGBOOM_CLUSTER_SECRET"]).await;
 }
 
