@@ -1,13 +1,14 @@
 //! What the requests that change the metadata have in common.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use logboom_raft::cluster::{self, Request, Topic};
-use logboom_raft::{Image, NodeId};
+use logboom_raft::{Image, NodeId, Unavailable};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -22,6 +23,13 @@ const RETRY: Duration = Duration::from_millis(50);
 /// When to give up on a request with this `timeout_ms`. Some clients send 0 and still expect the outcome.
 pub fn deadline(timeout_ms: i32) -> Instant {
     Instant::now() + Duration::from_millis(if timeout_ms > 0 { timeout_ms.min(60_000) as u64 } else { 5_000 })
+}
+
+/// The image in which to look up what a change names. A broker that lags would otherwise deny that a new topic exists,
+/// or take an earlier topic of the same name for it.
+pub async fn current_image(broker: &Broker, deadline: Instant) -> Result<Arc<Image>, Failure> {
+    until_answered(deadline, || broker.quorum.read_barrier()).await?;
+    Ok(broker.quorum.images().borrow().clone())
 }
 
 /// Has the controller decide each change, and waits until every healthy broker shows those that it made.
@@ -49,8 +57,15 @@ pub async fn change_all(
 }
 
 pub async fn submit(broker: &Broker, change: Request, deadline: Instant) -> Result<cluster::Reply, Failure> {
+    until_answered(deadline, || broker.quorum.submit(change.clone())).await
+}
+
+async fn until_answered<T, F>(deadline: Instant, ask: impl Fn() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Unavailable>>,
+{
     while Instant::now() < deadline {
-        if let Ok(Ok(reply)) = timeout_at(deadline, broker.quorum.submit(change.clone())).await {
+        if let Ok(Ok(reply)) = timeout_at(deadline, ask()).await {
             return Ok(reply);
         }
         sleep(RETRY).await;

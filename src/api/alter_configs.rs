@@ -74,7 +74,7 @@ impl Alteration<'_> {
     /// Works out the new configs from the old, and starts over if someone else changes those first.
     async fn make(&self, broker: &Broker, validate_only: bool, deadline: Instant) -> Result<(), Failure> {
         loop {
-            let image = broker.quorum.images().borrow().clone();
+            let image = admin::current_image(broker, deadline).await?;
             let scope = scope(&image, self.resource.0, self.resource.1)?;
             let expected = image.configs(scope).cloned().unwrap_or_default();
             let configs = self.applied_to(broker, &image, scope, &expected)?;

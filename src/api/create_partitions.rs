@@ -11,11 +11,12 @@ use super::admin::{self, Repeats};
 use super::failure::Failure;
 
 pub async fn handle(context: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let image = context.broker.image();
+    let deadline = admin::deadline(request.timeout_ms);
+    let image = admin::current_image(&context.broker, deadline).await;
     let repeats = Repeats::among(request.topics.iter().map(|topic| topic.name.clone()));
     let change = |asked: &CreatePartitionsTopic| {
         repeats.check(&asked.name)?;
-        let (topic, count) = (admin::topic_named(&image, &asked.name)?, asked.count);
+        let (topic, count) = (admin::topic_named(image.as_ref().map_err(Failure::clone)?, &asked.name)?, asked.count);
         // The controller would take this for a repeat, and succeed.
         if usize::try_from(count) == Ok(topic.partitions.len()) {
             return Err(Failure::new(
@@ -28,8 +29,7 @@ pub async fn handle(context: &Context, request: CreatePartitionsRequest) -> Crea
         Ok(Request::CreatePartitions { topic: topic.id, count, assignment })
     };
     let changes = request.topics.iter().map(change).collect();
-    let outcomes =
-        admin::change_all(&context.broker, changes, request.validate_only, admin::deadline(request.timeout_ms)).await;
+    let outcomes = admin::change_all(&context.broker, changes, request.validate_only, deadline).await;
     let results = request.topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (code, message) = Failure::fields(&outcome);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)

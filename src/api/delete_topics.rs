@@ -14,7 +14,8 @@ use super::{Context, text};
 const FIRST_WITH_DELETION_DISABLED: i16 = 3;
 
 pub async fn handle(context: &Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let image = context.broker.image();
+    let deadline = admin::deadline(request.timeout_ms);
+    let image = admin::current_image(&context.broker, deadline).await;
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let asked: Vec<(Option<TopicName>, Uuid)> =
         by_name.chain(request.topics.into_iter().map(|t| (t.name, t.topic_id))).collect();
@@ -26,8 +27,9 @@ pub async fn handle(context: &Context, request: DeleteTopicsRequest) -> DeleteTo
             return Err(Failure::new(code, "Topic deletion is turned off by delete.topic.enable."));
         }
         repeats.check(asked)?;
+        let image = image.as_ref().map_err(Failure::clone)?;
         match (&asked.0, asked.1.is_nil()) {
-            (Some(name), true) => admin::topic_named(&image, name),
+            (Some(name), true) => admin::topic_named(image, name),
             (None, false) => image
                 .topic(TopicId(asked.1))
                 .ok_or(Failure::new(ResponseError::UnknownTopicId, "No topic has this id.")),
@@ -36,7 +38,7 @@ pub async fn handle(context: &Context, request: DeleteTopicsRequest) -> DeleteTo
     };
     let topics: Vec<Result<&Topic, Failure>> = asked.iter().map(find).collect();
     let changes = topics.iter().cloned().map(|topic| Ok(Request::DeleteTopic(topic?.id))).collect();
-    let outcomes = admin::change_all(&context.broker, changes, false, admin::deadline(request.timeout_ms)).await;
+    let outcomes = admin::change_all(&context.broker, changes, false, deadline).await;
 
     let results = asked.into_iter().zip(topics).zip(outcomes).map(|((asked, topic), outcome)| {
         let (name, id) = topic.map_or(asked, |topic| (Some(text(&topic.name)), topic.id.0));
