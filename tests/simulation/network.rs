@@ -59,8 +59,19 @@ struct State {
     directions: BTreeMap<(Host, Host), Direction>,
     /// Whoever is waiting to read or connect, by socket.
     waiting: BTreeMap<u64, Waker>,
-    sockets: u64,
+    last_id: u64,
     traffic: DefaultHasher,
+    /// Whether a process is being killed right now.
+    killing: bool,
+    /// The sockets of killed processes, by host and age.
+    orphans: BTreeMap<(Host, u64), Box<dyn Send>>,
+}
+
+impl State {
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
 }
 
 #[derive(Default)]
@@ -83,6 +94,19 @@ impl Links {
     /// Resets the receiver's end of every connection. What was on its way there is lost.
     pub fn break_connections(&self, from: Host, to: Host) {
         self.change(from, to, |direction| direction.breaks += 1);
+    }
+
+    /// Runs `kill`, and keeps open the sockets that it drops. Tokio drops a runtime's tasks in an order that depends
+    /// on how many tasks other threads have spawned, and closing sockets in that order would spoil the seed.
+    pub fn killing(&self, kill: impl FnOnce()) {
+        self.0.lock().killing = true;
+        kill();
+        self.0.lock().killing = false;
+    }
+
+    /// Closes those sockets, oldest first. Call it on their host.
+    pub fn close_orphans(&self, host: Host) {
+        self.0.lock().orphans.retain(|&(owner, _), _| owner != host);
     }
 
     /// A digest of every byte sent so far, with its sender, its receiver and its time.
@@ -133,32 +157,65 @@ impl Network for Interface {
     fn listen<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port)).await?;
-            Ok(Box::new(Port { listener, interface: self.clone() }) as Box<dyn Listener>)
+            Ok(Box::new(Port { listener: self.own(listener), interface: self.clone() }) as Box<dyn Listener>)
         })
     }
 }
 
 impl Interface {
     fn socket(&self, stream: TcpStream, remote: Host) -> Box<dyn Stream> {
-        Box::new(Socket { stream, inbound: Gate::new(&self.links, remote, self.host) })
+        Box::new(Socket { stream: self.own(stream), inbound: Gate::new(&self.links, remote, self.host) })
+    }
+
+    fn own<T: Send>(&self, socket: T) -> Owned<T> {
+        Owned { socket: Some(socket), key: (self.host, self.links.0.lock().next_id()), links: self.links.clone() }
+    }
+}
+
+/// A socket that becomes an orphan if its process is killed.
+struct Owned<T: Send + 'static> {
+    socket: Option<T>,
+    key: (Host, u64),
+    links: Links,
+}
+
+impl<T: Send> Owned<T> {
+    fn get(&self) -> &T {
+        self.socket.as_ref().expect("taken only on drop")
+    }
+
+    fn pinned(&mut self) -> Pin<&mut T>
+    where
+        T: Unpin,
+    {
+        Pin::new(self.socket.as_mut().expect("taken only on drop"))
+    }
+}
+
+impl<T: Send> Drop for Owned<T> {
+    fn drop(&mut self) {
+        let mut state = self.links.0.lock();
+        if state.killing {
+            state.orphans.insert(self.key, Box::new(self.socket.take()));
+        }
     }
 }
 
 struct Port {
-    listener: TcpListener,
+    listener: Owned<TcpListener>,
     interface: Interface,
 }
 
 impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
         Box::pin(async move {
-            let (stream, from) = self.listener.accept().await?;
+            let (stream, from) = self.listener.get().accept().await?;
             Ok((self.interface.socket(stream, Host::at(from)), from))
         })
     }
 
     fn local_address(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        self.listener.get().local_addr()
     }
 }
 
@@ -173,9 +230,8 @@ struct Gate {
 impl Gate {
     fn new(links: &Links, from: Host, to: Host) -> Gate {
         let mut state = links.0.lock();
-        state.sockets += 1;
         let breaks = state.directions.entry((from, to)).or_default().breaks;
-        Gate { links: links.clone(), id: state.sockets, direction: (from, to), breaks }
+        Gate { links: links.clone(), id: state.next_id(), direction: (from, to), breaks }
     }
 
     /// Whatever it answers, the caller is woken when any link changes.
@@ -199,7 +255,7 @@ impl Drop for Gate {
 }
 
 struct Socket {
-    stream: TcpStream,
+    stream: Owned<TcpStream>,
     inbound: Gate,
 }
 
@@ -216,13 +272,13 @@ impl AsyncRead for Socket {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         ready!(self.inbound.poll_open(context))?;
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        self.stream.pinned().poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
+        let written = ready!(self.stream.pinned().poll_write(context, bytes))?;
         (self.inbound.direction, turmoil::elapsed(), &bytes[..written]).hash(&mut self.inbound.links.0.lock().traffic);
         Poll::Ready(Ok(written))
     }
@@ -241,10 +297,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        self.stream.pinned().poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        self.stream.pinned().poll_shutdown(context)
     }
 }

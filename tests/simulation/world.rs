@@ -95,7 +95,7 @@ impl World {
                 let Some(order) = machine.order.take() else { continue };
                 machine.running.set(order == Order::Start);
                 machine.sigterm.take();
-                sim.bounce(node.name());
+                self.links.killing(|| sim.bounce(node.name()));
                 if order == Order::CutPower { machine.disk.power_cut() } else { machine.disk.kill() }
             }
         }
@@ -105,6 +105,7 @@ impl World {
     /// A machine stays up without its process, as it must to refuse connections.
     async fn boot(self: Rc<World>, host: Host) -> turmoil::Result {
         let machine = &self.machines[&host];
+        self.links.close_orphans(host);
         if machine.running.get() {
             let stalls = async {
                 loop {
