@@ -59,6 +59,8 @@ pub enum Fault {
     Drop(Host, Host),
     /// Disk operations hang.
     StallDisk(Host),
+    /// The next sync of a file fails, and no later one writes those changes. The node may exit, and is started again.
+    FailSync(Host),
 }
 
 impl Plan {
@@ -78,7 +80,7 @@ impl Plan {
         Plan {
             seed,
             max_latency: any_of(rng, &[1..=1, 2..=10, 10..=40]),
-            rest: millis(rng, 60..=200),
+            rest: any_of(rng, &[10..=30, 30..=100, 100..=200]),
             max_value_bytes: *[20, 300, 3000].choose(rng).unwrap(),
             few_replicas: rng.random_range(1..=2),
             early_fault: rng.random_ratio(1, 4).then(|| Episode {
@@ -91,11 +93,11 @@ impl Plan {
         }
     }
 
-    /// Buffered data may be lost when more than one of its replicas loses power.
+    /// Buffered data may be lost when more than one of its replicas loses power or fails to sync.
     pub fn spares_buffered_data(&self) -> bool {
         let loses_power = |&&node: &&Host| {
-            self.episodes.iter().any(|episode| match episode.fault {
-                Fault::PowerCut(cut) => cut == node,
+            self.early_fault.iter().chain(&self.episodes).any(|episode| match episode.fault {
+                Fault::PowerCut(cut) | Fault::FailSync(cut) => cut == node,
                 fault => matches!(fault, Fault::Blackout),
             })
         };
@@ -113,6 +115,7 @@ impl Plan {
             ("controller.quorum.voters", peers.join(",")),
             ("log.dirs", DATA_DIR.into()),
             ("leader.imbalance.check.interval.seconds", "2".into()),
+            ("log.retention.check.interval.ms", "300".into()),
             ("group.initial.rebalance.delay.ms", "0".into()),
         ];
         let properties: Properties = properties.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
@@ -145,7 +148,7 @@ fn fault(rng: &mut StdRng, unpowered: &[Host]) -> Fault {
     let mut pair = [node(rng), Host::CLIENTS];
     pair[1] = *pair[0].others().collect::<Vec<_>>().choose(rng).unwrap();
     pair.shuffle(rng);
-    match rng.random_range(0..16) {
+    match rng.random_range(0..17) {
         0..=2 => Fault::Kill(node(rng)),
         3..=4 => Fault::Stop(node(rng)),
         5..=6 if unpowered.len() > 1 => Fault::Blackout,
@@ -154,7 +157,8 @@ fn fault(rng: &mut StdRng, unpowered: &[Host]) -> Fault {
         11 => Fault::Sever(pair[0], pair[1]),
         12 => Fault::OneWay(pair[0], pair[1]),
         13..=14 => Fault::Drop(pair[0], pair[1]),
-        _ => Fault::StallDisk(node(rng)),
+        15 => Fault::StallDisk(node(rng)),
+        _ => Fault::FailSync(*unpowered.choose(rng).unwrap()),
     }
 }
 

@@ -18,6 +18,8 @@ use crate::world::World;
 
 /// How long, in simulated time, a healthy cluster may take over any one step.
 const BOUND: Duration = Duration::from_secs(30);
+/// The topic whose records retention removes, so that followers find the leader starting beyond their end.
+const TRIMMED: &str = "trimmed";
 
 pub async fn scenario(world: Rc<World>) -> turmoil::Result {
     let plan = &world.plan;
@@ -27,12 +29,13 @@ pub async fn scenario(world: Rc<World>) -> turmoil::Result {
         NewTopic::new("durable").partitions(2).replicas(3),
         NewTopic::new("buffered").replicas(3).config("flush.before.ack", "false"),
         NewTopic::new("few").replicas(plan.few_replicas),
+        NewTopic::new(TRIMMED).replicas(3).config("retention.bytes", "2000"),
     ];
     let created = join_all(topics.map(|topic| create(&client, topic)));
     let (_, created) = step(&world, "create topics", async { tokio::join!(biased; early_fault, created) }).await?;
     created.into_iter().collect::<Result<(), _>>()?;
 
-    let (checked, mut unchecked) = workloads(&world);
+    let Workloads { checked, mut trimmed, mut doomed } = workloads(&world);
     step(&world, "get the clients going", checked.progress()).await?;
     if plan.ignore_syncs {
         world.ignore_syncs();
@@ -48,8 +51,8 @@ pub async fn scenario(world: Rc<World>) -> turmoil::Result {
     step(&world, "see every client succeed again", checked.progress()).await?;
     let pause = checked.take_longest_pause(|role| matches!(role, Role::Produce { .. }));
     world.trace.note(format!("the longest pause in writes was {pause:?}"));
-    step(&world, "stop the unchecked clients", unchecked.stop()).await?;
     step(&world, "check the history", checked.check()).await??;
+    step(&world, "stop the other clients", async { tokio::join!(biased; trimmed.stop(), doomed.stop()).0 }).await??;
     for (partition, offset) in kept? {
         let log = step(&world, &format!("read {partition}"), read_all(&client, &partition)).await??;
         if log.len() as i64 <= offset {
@@ -69,10 +72,18 @@ fn client(world: &World, options: Options) -> Client {
     Client::new(world.env(Host::CLIENTS), Host::NODES.map(address).into(), options)
 }
 
-/// The clients whose history must hold, and those whose data this plan's faults are allowed to destroy.
-fn workloads(world: &World) -> (Workload, Workload) {
+struct Workloads {
+    /// Its whole history must hold.
+    checked: Workload,
+    /// Its records cannot be read again, but its clients must never have to give up.
+    trimmed: Workload,
+    /// This plan's faults are allowed to destroy its data.
+    doomed: Workload,
+}
+
+fn workloads(world: &World) -> Workloads {
     let workload = || Workload::new(world.env(Host::CLIENTS), Host::NODES.map(address).into(), world.plan.rest);
-    let (mut checked, mut unchecked) = (workload(), workload());
+    let (mut checked, mut trimmed, mut doomed) = (workload(), workload(), workload());
     let produce = Role::Produce { acks: Acks::All, max_value_bytes: world.plan.max_value_bytes };
     let [first, second] = [0, 1].map(|index| TopicPartition::new("durable", index));
     for role in [produce.clone(), produce.clone(), Role::Tail, Role::ListEnd] {
@@ -86,11 +97,14 @@ fn workloads(world: &World) -> (Workload, Workload) {
         checked.add(&first, Role::Commit { group, joins });
         checked.add(&first, Role::FetchOffset { group });
     }
-    let buffered = if world.plan.spares_buffered_data() { &mut checked } else { &mut unchecked };
+    for role in [produce.clone(), Role::ListEnd] {
+        trimmed.add(&TopicPartition::new(TRIMMED, 0), role);
+    }
+    let buffered = if world.plan.spares_buffered_data() { &mut checked } else { &mut doomed };
     for role in [produce, Role::Tail] {
         buffered.add(&TopicPartition::new("buffered", 0), role);
     }
-    (checked, unchecked)
+    Workloads { checked, trimmed, doomed }
 }
 
 /// Creates, grows and deletes topics until the faults are over. Returns where it wrote to those that it kept.
@@ -106,10 +120,10 @@ async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPar
 
         // One name is used again and again. A delayed request can delete it at any time, so nothing is expected of it.
         for _ in 0..2 {
-            let _ = hasty.create_topic(NewTopic::new("doomed")).await;
-            let _ = write(&hasty, TopicPartition::new("doomed", 0)).await;
+            let _ = hasty.create_topic(NewTopic::new("reused")).await;
+            let _ = write(&hasty, TopicPartition::new("reused", 0)).await;
             sleep(5 * world.plan.rest).await;
-            let _ = hasty.delete_topic("doomed").await;
+            let _ = hasty.delete_topic("reused").await;
         }
     }
     Ok(kept)
@@ -126,7 +140,8 @@ fn unless_done(result: Result<(), Error>, done: kafka_protocol::ResponseError) -
 
 async fn write(client: &Client, partition: TopicPartition) -> Result<i64, Error> {
     let mut producer = Producer::new(client.clone(), partition, Acks::All).await?;
-    producer.send(vec![record(0, "written")])?;
+    let now = turmoil::since_epoch().expect("scenarios are simulated").as_millis() as i64;
+    producer.send(vec![record(now, "written")])?;
     producer.acknowledged().await
 }
 
@@ -144,7 +159,9 @@ async fn compare_replicas(world: &World, client: &Client) -> turmoil::Result {
         }
         Some(partitions)
     });
-    let partitions = step(world, "see every ISR full", all_in_sync).await?;
+    let mut partitions = step(world, "see every ISR full", all_in_sync).await?;
+    // Each replica trims at its own segments' ends.
+    partitions.retain(|(partition, _)| partition.topic != TRIMMED);
     let logs = join_all(partitions.iter().map(async |(partition, _)| {
         write(client, partition.clone()).await?;
         read_all(client, partition).await

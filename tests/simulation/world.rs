@@ -46,6 +46,8 @@ struct Machine {
     running: Cell<bool>,
     /// How many faults are keeping the process from being started again.
     kept_down: Cell<u32>,
+    /// How many more times the process may exit with an error, because of syncs that were made to fail.
+    excuses: Cell<u32>,
     order: Cell<Option<Order>>,
     sigterm: RefCell<Rc<Notify>>,
     /// The disk times a stall by its own host's clock, so only that host can begin one.
@@ -66,6 +68,7 @@ impl World {
             disk: SimDisk::new(random.next()),
             running: Cell::new(true),
             kept_down: Cell::new(0),
+            excuses: Cell::new(0),
             order: Cell::new(None),
             sigterm: RefCell::default(),
             stall: Default::default(),
@@ -113,13 +116,16 @@ impl World {
                     machine.disk.stall(machine.stall.0.take());
                 }
             };
-            tokio::select! {
+            let ended = tokio::select! {
                 biased;
-                ended = self.process(host) => ended.map_err(|error| format!("{host:?} failed: {error:#}"))?,
+                ended = self.process(host) => ended.map_err(|error| format!("{host:?} failed: {error:#}")),
                 never = stalls => never,
+            };
+            if ended.is_err() {
+                machine.excuses.set(machine.excuses.get().checked_sub(1).ok_or_else(|| ended.clone().unwrap_err())?);
             }
-            self.trace.note(format!("{host:?} has exited"));
-            machine.give(Order::Kill);
+            self.trace.note(ended.clone().err().unwrap_or(format!("{host:?} has exited")));
+            machine.give(if ended.is_err() && machine.kept_down.get() == 0 { Order::Start } else { Order::Kill });
         }
         std::future::pending().await
     }
@@ -173,6 +179,11 @@ impl World {
                 duration.set(2 * lasts);
                 wanted.notify_one();
                 sleep(2 * lasts).await;
+            }
+            Fault::FailSync(node) => {
+                self.machines[&node].excuses.update(|excuses| excuses + 1);
+                self.machines[&node].disk.fail_next_sync();
+                sleep(lasts).await;
             }
         }
         self.trace.note(format!("{fault:?} is over"));

@@ -112,16 +112,17 @@ impl Workload {
         pulses.map(|pulse| std::mem::take(&mut pulse.longest_pause)).max().unwrap_or_default()
     }
 
-    /// Stops the clients, once every batch that they sent is acknowledged.
-    pub async fn stop(&mut self) {
+    /// Stops the clients, once every batch that they sent is acknowledged. Fails if one had to give up before.
+    pub async fn stop(&mut self) -> Result<(), Violation> {
         self.seen.lock().stopping = true;
         std::mem::take(&mut self.clients).join_all().await;
+        self.seen.lock().violations.first().cloned().map_or(Ok(()), Err)
     }
 
     /// Stops, reads everything once more, and checks all that was seen against it. Returns each partition's log.
     pub async fn check(mut self) -> Result<BTreeMap<TopicPartition, Vec<Record>>, Violation> {
-        self.stop().await;
-        let Seen { now, partitions, groups, violations, .. } = std::mem::take(&mut *self.seen.lock());
+        let stopped = self.stop().await;
+        let Seen { now, partitions, groups, .. } = std::mem::take(&mut *self.seen.lock());
         let client = Client::new(self.env, self.bootstrap, prompt());
         let mut logs = BTreeMap::new();
         for (partition, history) in partitions {
@@ -133,8 +134,8 @@ impl Workload {
             register.fetched(client.committed_offset(group, &partition).await?, now + 1, now + 2);
             register.check(group)?;
         }
-        // Last, since these tend to be symptoms of the above.
-        violations.into_iter().next().map_or(Ok(logs), Err)
+        // Last, since giving up tends to be a symptom of the above.
+        stopped.map(|()| logs)
     }
 }
 
