@@ -1,6 +1,5 @@
 //! What the requests that change the metadata have in common.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,21 +76,6 @@ where
 pub fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Failure> {
     let unknown = || Failure::new(ResponseError::UnknownTopicOrPartition, format!("Topic {name:?} does not exist."));
     image.topic_named(name).ok_or_else(unknown)
-}
-
-/// Tells apart the items that a request names more than once, all of which Kafka refuses.
-pub struct Repeats<T>(BTreeSet<T>);
-
-impl<T: Ord> Repeats<T> {
-    pub fn among(items: impl IntoIterator<Item = T>) -> Repeats<T> {
-        let mut seen = BTreeSet::new();
-        Repeats(items.into_iter().filter_map(|item| seen.replace(item)).collect())
-    }
-
-    pub fn check(&self, item: &T) -> Result<(), Failure> {
-        let repeated = || Failure::new(ResponseError::InvalidRequest, "The request names this more than once.");
-        if self.0.contains(item) { Err(repeated()) } else { Ok(()) }
-    }
 }
 
 pub fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {

@@ -18,6 +18,7 @@ pub struct Incoming {
     pub key: i16,
     pub version: i16,
     pub client_id: StrBytes,
+    pub frame_bytes: usize,
     correlation_id: i32,
     body: Metered,
 }
@@ -44,10 +45,18 @@ impl Incoming {
             }
             bail!("{api:?} is served at versions {} to {}, not {version}", versions.min, versions.max);
         }
+        let frame_bytes = frame.len();
         let mut body = Metered { bytes: frame, fields_left: MAX_FIELDS };
         let header = RequestHeader::decode(&mut body, api.request_header_version(version))
             .context("a request's header is malformed")?;
-        Ok(Ok(Incoming { key, version, client_id: header.client_id.unwrap_or_default(), correlation_id, body }))
+        Ok(Ok(Incoming {
+            key,
+            version,
+            client_id: header.client_id.unwrap_or_default(),
+            frame_bytes,
+            correlation_id,
+            body,
+        }))
     }
 
     pub fn decode<R: Request>(mut self) -> Result<(R, ReplyTo)> {

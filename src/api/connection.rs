@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
@@ -12,6 +14,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::Request;
 use logboom_client::env::Stream;
 use tokio::io::AsyncWriteExt;
+use tokio::time::sleep;
 use tracing::{debug, info};
 
 use super::{Context, Reply};
@@ -20,6 +23,8 @@ use crate::wire::{Chunks, FrameReader};
 /// Past either limit the connection is not read, which slows its client down.
 const MAX_PIPELINED: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// As in Kafka. It also ends the connections of clients that vanished.
+pub const MAX_IDLE: Duration = Duration::from_secs(600);
 
 /// `start` is what was already read from `stream`.
 pub async fn serve(stream: Box<dyn Stream>, start: &[u8], context: Context) {
@@ -41,13 +46,20 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
     let mut replies: VecDeque<Reply> = VecDeque::new();
     let mut producing = false;
     let mut unsent = Chunks::default();
+    let mut ended: Option<io::Error> = None;
+    // Setting a timer for every request would cost more than looking once in a while.
+    let (mut idle_check, mut was_active) = (pin!(sleep(MAX_IDLE)), false);
     loop {
+        // A client may close its side after its last request, and still wait for the replies.
+        if let Some(error) = ended.take_if(|_| replies.is_empty() && !unsent.has_remaining()) {
+            return Err(error.into());
+        }
         let is_produce = next.as_ref().is_some_and(|frame| frame.starts_with(&ProduceRequest::KEY.to_be_bytes()));
         let pipelines = is_produce && producing && replies.len() < MAX_PIPELINED;
         let has_turn = (replies.is_empty() || pipelines) && unsent.remaining() < MAX_UNSENT_BYTES;
         if let Some(frame) = next.take_if(|_| has_turn && (!is_produce || store.has_room())) {
-            replies.push_back(super::start(context, frame)?);
-            producing = is_produce;
+            replies.push_back(super::start(context, frame).await?);
+            (producing, was_active) = (is_produce, true);
             // Frames that are already buffered take no system call, which is where a task would otherwise yield.
             tokio::task::consume_budget().await;
             continue;
@@ -59,8 +71,18 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
                 unsent.append(reply?);
             }
             written = output.write_buf(&mut unsent), if unsent.has_remaining() => { written?; }
-            frame = reader.next(&mut input), if next.is_none() => next = Some(frame?),
+            frame = reader.next(&mut input), if next.is_none() && ended.is_none() => match frame {
+                Ok(frame) => next = Some(frame),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => ended = Some(error),
+                Err(error) => return Err(error.into()),
+            },
             () = store.room(), if is_produce && has_turn => {}
+            () = &mut idle_check => {
+                if !std::mem::take(&mut was_active) && (replies.is_empty() || ended.is_some()) {
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle").into());
+                }
+                idle_check.set(sleep(MAX_IDLE));
+            }
         }
     }
 }

@@ -7,8 +7,9 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 use logboom_raft::cluster::Request;
 
 use super::Context;
-use super::admin::{self, Repeats};
+use super::admin;
 use super::failure::Failure;
+use super::repeats::Repeats;
 
 pub async fn handle(context: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let deadline = admin::deadline(request.timeout_ms);

@@ -5,12 +5,13 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use logboom_raft::Image;
-use logboom_raft::cluster::{ConfigScope, Configs, Placement, Request};
+use logboom_raft::cluster::{self, ConfigScope, Configs, Placement, Request};
 use logboom_storage::TopicId;
 
-use super::admin::{self, Repeats};
+use super::admin;
 use super::failure::Failure;
-use super::{Context, alter_configs, describe_configs};
+use super::repeats::Repeats;
+use super::{Context, alteration, describe_configs};
 use crate::broker::Broker;
 
 const DEFAULT: i32 = -1;
@@ -55,15 +56,14 @@ pub async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTo
 }
 
 fn plan(broker: &Broker, image: &Image, topic: &CreatableTopic) -> Result<Plan, Failure> {
+    cluster::check_topic_name(&topic.name)?;
     let id = broker.new_topic_id();
     let mut configs = Configs::new();
     for config in &topic.configs {
-        let value = config
-            .value
-            .as_ref()
-            .ok_or_else(|| alter_configs::lacks_value(ResponseError::InvalidConfig, &config.name))?;
-        let setting = alter_configs::setting(ConfigScope::Topic(id), &config.name)?;
-        configs.insert(config.name.to_string(), alter_configs::check(setting, &config.name, value)?);
+        let value =
+            config.value.as_ref().ok_or_else(|| alteration::lacks_value(ResponseError::InvalidConfig, &config.name))?;
+        let setting = alteration::setting(ConfigScope::Topic(id), &config.name)?;
+        configs.insert(config.name.to_string(), alteration::check(setting, &config.name, value)?);
     }
 
     let counts = (

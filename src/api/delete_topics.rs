@@ -7,8 +7,9 @@ use logboom_raft::cluster::{Request, Topic};
 use logboom_storage::TopicId;
 use uuid::Uuid;
 
-use super::admin::{self, Repeats};
+use super::admin;
 use super::failure::Failure;
+use super::repeats::Repeats;
 use super::{Context, text};
 
 const FIRST_WITH_DELETION_DISABLED: i16 = 3;

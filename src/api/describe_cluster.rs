@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::metadata::{ALL_CLUSTER_OPERATIONS, View};
+use super::topology::{ALL_CLUSTER_OPERATIONS, Topology};
 use super::{Context, text};
 
 const BROKERS: i8 = 1;
@@ -36,6 +36,6 @@ pub async fn handle(context: &Context, request: DescribeClusterRequest) -> Descr
     });
     response
         .with_cluster_id(text(context.broker.quorum.cluster_id()))
-        .with_controller_id(View::new(context, &image).controller())
+        .with_controller_id(Topology::new(context, &image).controller())
         .with_brokers(brokers.collect())
 }

@@ -8,7 +8,7 @@ use logboom_raft::Image;
 use logboom_raft::cluster::{self, ConfigScope, Configs, MIN_ISR};
 use rustc_hash::FxHashSet;
 
-use super::alter_configs::scope;
+use super::alteration::scope;
 use super::failure::Failure;
 use super::{Context, text};
 use crate::broker::Broker;

@@ -8,14 +8,14 @@ use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, Describ
 use logboom_raft::cluster::{self, Partition};
 use logboom_storage::PartitionId;
 
-use super::metadata::{ALL_TOPIC_OPERATIONS, View, broker_ids};
+use super::topology::{ALL_TOPIC_OPERATIONS, Topology, broker_ids};
 use super::{Context, text};
 
 const MAX_PAGE_PARTITIONS: i32 = 2000;
 
 pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let image = context.broker.image();
-    let view = View::new(context, &image);
+    let topology = Topology::new(context, &image);
     let names: BTreeSet<&str> = match &request.topics[..] {
         [] => image.topics().map(|topic| &*topic.name).collect(),
         asked => asked.iter().map(|topic| topic.name.as_str()).collect(),
@@ -46,7 +46,7 @@ pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) 
         let mut rest = topic.partitions.range(if name == first_name { first_index } else { 0 }..);
         let page = rest.by_ref().take(room);
         let page: Vec<_> =
-            page.map(|(&index, state)| describe(&view, PartitionId { topic: topic.id, index }, state)).collect();
+            page.map(|(&index, state)| describe(&topology, PartitionId { topic: topic.id, index }, state)).collect();
         room -= page.len();
         response
             .topics
@@ -58,14 +58,14 @@ pub async fn handle(context: &Context, request: DescribeTopicPartitionsRequest) 
     response
 }
 
-fn describe(view: &View, id: PartitionId, partition: &Partition) -> DescribeTopicPartitionsResponsePartition {
+fn describe(topology: &Topology, id: PartitionId, partition: &Partition) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(id.index)
-        .with_leader_id(view.leader(id, partition).unwrap_or(BrokerId(-1)))
+        .with_leader_id(topology.leader(id, partition).unwrap_or(BrokerId(-1)))
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
         .with_eligible_leader_replicas(Some(broker_ids(&partition.elr)))
         .with_last_known_elr(Some(partition.last_known.iter().map(|known| BrokerId(known.broker.0)).collect()))
-        .with_offline_replicas(view.offline_replicas(partition))
+        .with_offline_replicas(topology.offline_replicas(partition))
 }

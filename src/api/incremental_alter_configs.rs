@@ -4,7 +4,7 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::Context;
-use super::alter_configs::{Alteration, Operation, alter_all};
+use super::alteration::{Alteration, Operation, alter_all};
 use super::failure::Failure;
 
 pub async fn handle(context: &Context, request: IncrementalAlterConfigsRequest) -> IncrementalAlterConfigsResponse {

@@ -12,8 +12,8 @@ use logboom_raft::cluster::Topic;
 use logboom_storage::{Found, LeaderEpoch, Offset, Timestamp};
 
 use super::Context;
-use super::admin::Repeats;
 use super::partition::{Source, TopicKey, confirm_leadership, epoch, read_failure};
+use super::repeats::Repeats;
 use crate::broker::Broker;
 use crate::replication::Replica;
 

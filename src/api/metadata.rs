@@ -5,19 +5,15 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
-use logboom_raft::cluster::{self, Configs, OFFSETS_TOPIC, Partition, Placement, Request, Topic};
-use logboom_raft::{Image, NodeId};
+use logboom_raft::cluster::{self, Configs, OFFSETS_TOPIC, Placement, Request, Topic};
 use logboom_storage::PartitionId;
 use rustc_hash::FxHashSet;
 
 use super::failure::error_code;
 use super::partition::TopicKey;
+use super::topology::{ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, Topology, broker_ids};
 use super::{Context, admin, text};
 use crate::broker::Broker;
-
-/// With no ACLs everyone may do all that applies to a resource. These are Kafka's bit for each operation.
-pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 /// Past this the client is told that the topic is unknown, and asks again.
 const AUTO_CREATE_TIMEOUT_MS: i32 = 1000;
@@ -42,12 +38,12 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
     };
 
     let image = broker.image();
-    let view = View::new(context, &image);
+    let topology = Topology::new(context, &image);
     let mut topics: Vec<MetadataResponseTopic> = match asked {
-        None => image.topics().map(|topic| describe(&view, topic)).collect(),
+        None => image.topics().map(|topic| describe(&topology, topic)).collect(),
         Some(keys) => {
             let answer = |key: TopicKey| match key.find(&image) {
-                Ok(topic) => describe(&view, topic),
+                Ok(topic) => describe(&topology, topic),
                 Err(unknown) => missing(key, unknown, &refused),
             };
             keys.into_iter().map(answer).collect()
@@ -66,7 +62,7 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(broker.quorum.cluster_id())))
-        .with_controller_id(view.controller())
+        .with_controller_id(topology.controller())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
@@ -124,9 +120,9 @@ fn missing(
     }
 }
 
-fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
+fn describe(topology: &Topology, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().map(|(&index, partition)| {
-        let leader = view.leader(PartitionId { topic: topic.id, index }, partition);
+        let leader = topology.leader(PartitionId { topic: topic.id, index }, partition);
         MetadataResponsePartition::default()
             .with_error_code(error_code(&leader))
             .with_partition_index(index)
@@ -134,54 +130,11 @@ fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_offline_replicas(view.offline_replicas(partition))
+            .with_offline_replicas(topology.offline_replicas(partition))
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
-}
-
-/// The cluster as one client can reach it.
-pub struct View<'a> {
-    context: &'a Context,
-    image: &'a Image,
-    has_controller: bool,
-}
-
-impl<'a> View<'a> {
-    pub fn new(context: &'a Context, image: &'a Image) -> View<'a> {
-        View { context, image, has_controller: context.broker.quorum.has_controller() }
-    }
-
-    /// Clients send admin requests to the broker named here, and any broker forwards them. This one is surely up.
-    pub fn controller(&self) -> BrokerId {
-        let candidates = [self.context.broker.id].into_iter().chain(self.image.brokers.keys().copied());
-        candidates.filter_map(|id| self.reach(id).ok()).next().unwrap_or(BrokerId(-1))
-    }
-
-    pub fn leader(&self, id: PartitionId, partition: &Partition) -> Result<BrokerId, ResponseError> {
-        let broker = &self.context.broker;
-        // A leader that is cut off stops naming itself, so that its clients ask someone else.
-        let is_cut_off = || broker.replicas.get(id).is_some_and(|replica| replica.serve(None, |_, _| ()).is_err());
-        match partition.leader {
-            Some(leader) if leader != broker.id || self.has_controller || !is_cut_off() => self.reach(leader),
-            _ => Err(ResponseError::LeaderNotAvailable),
-        }
-    }
-
-    pub fn offline_replicas(&self, partition: &Partition) -> Vec<BrokerId> {
-        partition.replicas.iter().filter(|&&id| self.reach(id).is_err()).map(|id| BrokerId(id.0)).collect()
-    }
-
-    fn reach(&self, id: NodeId) -> Result<BrokerId, ResponseError> {
-        let broker =
-            self.image.brokers.get(&id).filter(|broker| !broker.fenced).ok_or(ResponseError::LeaderNotAvailable)?;
-        broker.endpoint(&self.context.listener).map(|_| BrokerId(id.0)).ok_or(ResponseError::ListenerNotFound)
-    }
-}
-
-pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
-    nodes.iter().map(|node| BrokerId(node.0)).collect()
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod alter_configs;
+mod alteration;
 mod api_versions;
 mod codec;
 mod connection;
@@ -31,7 +32,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
 mod produce;
+mod repeats;
 mod sync_group;
+mod topology;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -39,7 +42,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use codec::Incoming;
-pub use connection::serve;
+pub use connection::{MAX_IDLE, serve};
 pub use fetch::FetchSessions;
 use futures::future::BoxFuture;
 use kafka_protocol::messages::*;
@@ -76,12 +79,13 @@ macro_rules! apis {
             $(($request::KEY, $request::VERSIONS),)*
         ];
 
-        fn answer(context: Context, incoming: Incoming) -> Result<Reply> {
+        async fn answer(context: Context, incoming: Incoming) -> Result<Reply> {
             Ok(match incoming.key {
                 // These two carry records, and write their own replies.
                 ProduceRequest::KEY => {
+                    let frame_bytes = incoming.frame_bytes;
                     let (request, to) = incoming.decode()?;
-                    Box::pin(produce::start(context, request, to))
+                    Box::pin(produce::start(context, request, frame_bytes, to).await)
                 }
                 FetchRequest::KEY => {
                     let (request, to) = incoming.decode()?;
@@ -126,12 +130,13 @@ apis! {
 }
 
 /// Begins a request. A Produce has been appended by the time this returns; any other runs when its reply is polled.
-fn start(connection: &Context, frame: Bytes) -> Result<Reply> {
+async fn start(connection: &Context, frame: Bytes) -> Result<Reply> {
     let incoming = match Incoming::parse(frame, APIS)? {
         Ok(incoming) => incoming,
         Err(too_new) => return Ok(Box::pin(std::future::ready(too_new.encode(&api_versions::too_new())))),
     };
     answer(Context { version: incoming.version, client_id: incoming.client_id.clone(), ..connection.clone() }, incoming)
+        .await
 }
 
 /// Copies text into one of the protocol's string types.

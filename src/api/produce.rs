@@ -22,9 +22,20 @@ const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
+/// A batch in the cache keeps its whole request in memory. One that is a smaller part of it than this is copied out.
+const MAX_PINNED_FACTOR: usize = 8;
+/// A small request can hold much to decompress. After this long, other connections go first.
+const MAX_TURN: Duration = Duration::from_millis(2);
+
 /// Appends before it returns, so that a connection's batches reach the log in the order they were sent.
-pub fn start(context: Context, request: ProduceRequest, to: ReplyTo) -> impl Future<Output = Result<Chunks>> {
-    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+pub async fn start(
+    context: Context,
+    request: ProduceRequest,
+    frame_bytes: usize,
+    to: ReplyTo,
+) -> impl Future<Output = Result<Chunks>> {
+    let mut turn_began = Instant::now();
+    let deadline = turn_began + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let acks = match request.acks {
         0 => Ok(Acks::None),
         1 => Ok(Acks::Leader),
@@ -40,9 +51,17 @@ pub fn start(context: Context, request: ProduceRequest, to: ReplyTo) -> impl Fut
         let mut replies = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let mut reply = PartitionProduceResponse::default().with_index(partition.index);
-            let outcome = append(&context, topic, partition.records.unwrap_or_default(), acks, &mut reply);
+            let mut records = partition.records.unwrap_or_default();
+            if records.len() < frame_bytes / MAX_PINNED_FACTOR {
+                records = Bytes::copy_from_slice(&records);
+            }
+            let outcome = append(&context, topic, records, acks, &mut reply);
             outcomes.extend(outcome.transpose().map(|outcome| ((at, replies.len()), outcome)));
             replies.push(reply);
+            if turn_began.elapsed() > MAX_TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
         }
         let topic = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
         response.responses.push(topic.with_partition_responses(replies));

@@ -4,6 +4,7 @@
 //! lock, agreement with the peers, and only then files.
 
 mod data_dir;
+mod peers;
 mod ports;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Reques
 use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
 use logboom_storage::disk::Disk;
 use logboom_storage::{Opened, Store, StoreOptions};
+use peers::PeerServer;
 use ports::{Port, Takes};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -28,7 +30,6 @@ use crate::Config;
 use crate::broker::{Broker, Ready};
 use crate::config::{PeerPort, Setting};
 use crate::log_starts::Leaders;
-use crate::peer::PeerServer;
 use crate::peer::control::Caller;
 use crate::peer::handshake::Handshake;
 use crate::replication::Replicas;
@@ -102,8 +103,7 @@ impl Node {
                 }
             };
         let cluster = quorum.cluster_id();
-        let identity =
-            data_dir.claim(config.node, Identity { cluster, directory: Uuid::from_u128(env.random.next()) }).await?;
+        data_dir.claim(config.node, Identity { cluster, directory: Uuid::from_u128(env.random.next()) }).await?;
 
         let mut node = Node { quorum: quorum.clone(), broker: None, faults: JoinSet::new(), _data_dir: data_dir };
         node.faults.spawn(quorum_failure(quorum.clone()));
@@ -114,12 +114,13 @@ impl Node {
         }
 
         let options = StoreOptions { seed: env.random.next(), ..config.store.clone() };
-        let Opened { store, events, logs, losses } = Store::open(disk, config.data_dir.clone(), options).await?;
+        let Opened { id: directory, store, events, logs, losses } =
+            Store::open(disk, config.data_dir.clone(), options).await?;
         let registration = Registration {
             broker: config.node,
             incarnation: Uuid::from_u128(env.random.next()),
             previous: None,
-            directory: identity.directory,
+            directory,
             peer_address: peer_address.unwrap_or_default(),
             endpoints,
             rack: config.rack.clone(),
@@ -144,9 +145,9 @@ impl Node {
         broker.replicas.adopt(logs, &image);
         apply(&broker, image)?;
         node.faults.spawn(follow_metadata(broker.clone()));
-        let disk_failure = upkeep::follow_disk(broker.clone(), events);
+        let disk_failure = upkeep::follow_disk(broker.replicas.clone(), events);
         node.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
-        upkeep.spawn(&broker);
+        upkeep.spawn(&broker.replicas, &broker.quorum);
         let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone(), caller });
         tokio::spawn(async move { groups.run(leaders).await });
 
@@ -283,7 +284,10 @@ async fn leave(broker: &Broker) {
         async |request| matches!(timeout(MAX_WAIT_FOR_CONTROLLER, broker.quorum.submit(request)).await, Ok(Ok(_)));
     let heard = tell(Request::BeginStop { broker: id, epoch }).await;
     broker.groups.resign();
-    if !heard || timeout(MAX_WAIT_FOR_HANDOVER, upkeep::hand_over_all(broker)).await.is_err() {
+    // A partition may have been given to this broker just before.
+    broker.wait_until_applied().await;
+    if !heard || timeout(MAX_WAIT_FOR_HANDOVER, upkeep::hand_over_all(&broker.replicas, &broker.quorum)).await.is_err()
+    {
         warn!("stopping without a full handover, as the controller or the followers did not answer");
     }
     broker.quorum.heartbeat_as(None);

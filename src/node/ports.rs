@@ -11,9 +11,9 @@ use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
 use tracing::{debug, warn};
 
+use super::peers::PeerServer;
 use crate::api;
 use crate::config::Listener;
-use crate::peer::PeerServer;
 use crate::peer::handshake::PREAMBLE;
 
 /// Accepting fails when descriptors run out, which trying again at once would not help.
@@ -77,7 +77,8 @@ async fn route(
     peers: Arc<PeerServer>,
 ) {
     let mut start = [0; 4];
-    if let Err(error) = stream.read_exact(&mut start).await {
+    let read = tokio::time::timeout(api::MAX_IDLE, stream.read_exact(&mut start)).await;
+    if let Err(error) = read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         return debug!("{from} left without a request: {error}");
     }
     match (start.starts_with(&PREAMBLE), takes) {

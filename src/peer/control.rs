@@ -19,7 +19,8 @@ use tokio::task::JoinSet;
 use super::channel::{self, Outbox};
 use super::handshake::{Handshake, Purpose};
 
-const MAX_FRAME_BYTES: usize = 65 << 20;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + 1024;
 
 /// Who on the other node answers a call.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,6 +57,11 @@ impl Caller {
         service: Service,
         request: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, CallError>> {
+        // The peer would close the connection, and fail every other call with it.
+        if request.len() > MAX_MESSAGE_BYTES {
+            let why = format!("a request of {} bytes is over the limit of {MAX_MESSAGE_BYTES}", request.len());
+            return Box::pin(std::future::ready(Err(CallError::Rejected(why))));
+        }
         let (sender, reply) = oneshot::channel();
         let mut connections = self.connections.lock();
         let is_new = !connections.contains_key(address);

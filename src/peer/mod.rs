@@ -6,6 +6,3 @@
 pub mod channel;
 pub mod control;
 pub mod handshake;
-mod server;
-
-pub use server::PeerServer;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use logboom_storage::{Batch, Log, LogEnd, LogOrigin, Offset, Timestamp};
+use logboom_storage::{Batch, Log, LogEnd, LogOrigin, Timestamp};
 use tracing::{info, warn};
 
 use super::message::{Action, Answer, Push, Report, Round, Session};
@@ -42,11 +42,11 @@ impl Follower {
                 stream.round = Some(round);
                 return self.report_stored(log);
             }
-            Action::Append { .. } => warn!("{}: refused batches that do not follow one another", name(log)),
+            Action::Append { .. } => warn!("{log}: refused batches that do not follow one another"),
             Action::Truncate(leaders) => truncate(log, leaders),
             Action::Reset(origin) => {
                 log.reset(origin);
-                info!("{}: starting again at offset {}, where the leader's log starts", name(log), log.start());
+                info!("{log}: starting again at offset {}, where the leader's log starts", log.start());
             }
         }
         stream.round = None;
@@ -93,26 +93,23 @@ fn follow_on(end: LogEnd, batches: &[Batch], session: Session) -> bool {
     batches.iter().try_fold(end, extend).is_some()
 }
 
-/// Cuts to where the leader's epoch ends in either log, whichever is first. The logs may still differ below that, so
-/// the two go on comparing until they agree (KIP-279). With the epoch of each record:
+/// Cuts the epochs that the leader never had and, if both logs have the epoch that it names, any more of that than
+/// the leader has. Either way the cut falls between batches. The logs may still differ below it, so the two go on
+/// comparing until they agree (KIP-279). With the epoch of each record:
 ///
 /// ```text
 /// leader    1 1 3 3 5 5
-/// follower  1 1 1 2 2 4    ends in epoch 4; the leader's 3 ends at offset 4
-///           1 1 1 2        ends in epoch 2; the leader's 1 ends at offset 2
+/// follower  1 1 1 2 2 4    ends in epoch 4; the leader's nearest is 3
+///           1 1 1 2 2      ends in epoch 2; the leader's nearest is 1, which ends at offset 2
 ///           1 1            agreed
 /// ```
 fn truncate(log: &mut Log, leaders: LogEnd) {
-    let own = leaders.epoch.map_or(Offset(0), |epoch| log.epoch_end(epoch).offset);
-    let (from, to) = (log.end().offset, own.min(leaders.offset));
+    let own = leaders.epoch.map_or(LogEnd::default(), |epoch| log.epoch_end(epoch));
+    let from = log.end().offset;
+    let to = if own.epoch == leaders.epoch { own.offset.min(leaders.offset) } else { own.offset };
     if to < log.committed() {
-        warn!("{}: offsets {to} to {} were committed, but the leader lacks them", name(log), log.committed());
+        warn!("{log}: offsets {to} to {} were committed, but the leader lacks them", log.committed());
     }
-    info!("{}: truncating from offset {from} to {to}, to match the leader", name(log));
+    info!("{log}: truncating from offset {from} to {to}, to match the leader");
     if (log.start()..from).contains(&to) { log.truncate(to) } else { log.reset(LogOrigin::default()) }
-}
-
-/// As Kafka writes it: `orders-0`.
-pub fn name(log: &Log) -> String {
-    format!("{}-{}", log.topic(), log.id().index)
 }

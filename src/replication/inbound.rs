@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logboom_client::env::Stream;
+use logboom_raft::Image;
 use logboom_storage::PartitionId;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
+use super::Replicas;
 use super::message::{Answer, Push, Session};
-use crate::broker::Broker;
 use crate::peer::channel::{self, Outbox, Payload};
 
 /// No batch is larger, as no request is.
@@ -20,7 +21,12 @@ const MAX_PUSH_BYTES: usize = i32::MAX as usize;
 /// Far less than a lane's window, so that a leader never waits for credit that is held back.
 const CREDIT_STEP_BYTES: usize = 1 << 20;
 
-pub async fn follow(stream: Box<dyn Stream>, broker: &Broker) -> io::Error {
+/// `images` are those whose roles `replicas` have taken up.
+pub async fn follow(
+    stream: Box<dyn Stream>,
+    replicas: &Replicas,
+    mut images: watch::Receiver<Arc<Image>>,
+) -> io::Error {
     let outbox = Arc::new(Outbox::default());
     let (owed, credit_due) = (Mutex::new(0), Notify::new());
     // Sessions whose leader saw the metadata before this broker did.
@@ -29,8 +35,8 @@ pub async fn follow(stream: Box<dyn Stream>, broker: &Broker) -> io::Error {
     let receive = |frame| {
         let (push, batches) = channel::decode_batches::<Push>(frame)?;
         let (partition, session, bytes) = (push.partition, push.session, batches.size());
-        let now = broker.now();
-        let known = broker.replicas.get(partition).is_some_and(|replica| {
+        let now = replicas.now();
+        let known = replicas.get(partition).is_some_and(|replica| {
             replica.follow(session.leader_epoch, |follower, log| follower.receive(log, push, batches, &outbox, now))
         });
         if !known {
@@ -46,18 +52,17 @@ pub async fn follow(stream: Box<dyn Stream>, broker: &Broker) -> io::Error {
     let return_credit = async {
         loop {
             credit_due.notified().await;
-            broker.replicas.store.room().await;
+            replicas.store.room().await;
             let bytes = std::mem::take(&mut *owed.lock());
             outbox.send(&Answer::Credit(bytes), &Bytes::new());
         }
     };
     let report_ready = async {
-        let mut images = broker.images();
         loop {
             let image = images.borrow_and_update().clone();
             let mut waiting = std::mem::take(&mut *early.lock());
             waiting.retain(|&partition, &mut session| {
-                let known = broker.replicas.get(partition).is_some_and(|replica| {
+                let known = replicas.get(partition).is_some_and(|replica| {
                     replica.follow(session.leader_epoch, |follower, log| follower.report_ready(log, session, &outbox))
                 });
                 !known && !image.was_deleted(partition.topic)

@@ -20,7 +20,6 @@ use super::waiters::{Wait, Waiters, Watcher, Watchers};
 /// A leader counts time in ticks, and gets them only while it has something to wait for. So an idle partition costs
 /// nothing, and a pause of this process is not held against its followers.
 pub const TICK: Duration = Duration::from_millis(100);
-const MAX_STALLED_TICKS: u32 = 20;
 /// How long appends may be held up for a handover that is optional.
 const MAX_HANDOVER_TICKS: u32 = 10;
 
@@ -50,8 +49,15 @@ pub struct Accepted {
 pub struct Conditions {
     pub has_controller: bool,
     pub disk_stalled: bool,
-    /// `replica.lag.time.max.ms`, in ticks.
-    pub max_lagging_ticks: u32,
+    /// `replica.lag.time.max.ms`
+    pub max_lag: Duration,
+}
+
+/// While there is one, the leader takes no writes.
+#[derive(Clone, Copy)]
+struct Handover {
+    reason: HandoverReason,
+    ticks: u32,
 }
 
 /// Lasts for one leader epoch. The high watermark is kept in the log, as its committed offset.
@@ -65,7 +71,7 @@ pub struct Leader {
     unsent: Option<Proposal>,
     /// Set when a proposal was declined, so that the next waits for a tick.
     declined: bool,
-    handover: Option<(HandoverReason, u32)>,
+    handover: Option<Handover>,
     /// Reaches neither its ISR nor a controller, so another broker has probably taken over.
     cut_off: bool,
     round: Round,
@@ -103,7 +109,9 @@ impl Leader {
     pub fn update(&mut self, log: &mut Log, state: Arc<Partition>, min_isr: usize) {
         if state.epoch != self.state.epoch {
             match self.proposed.take() {
-                Some(ProposedChange::Expand(_)) => self.declined = state.isr.len() <= self.state.isr.len(),
+                Some(ProposedChange::Expand(joining)) => {
+                    self.declined = joining.iter().any(|(id, _)| !state.isr.contains(id))
+                }
                 Some(ProposedChange::HandOver { reason: HandoverReason::Preferred, .. }) => self.handover = None,
                 Some(ProposedChange::HandOver { .. }) => self.declined = true,
                 _ => {}
@@ -194,7 +202,8 @@ impl Leader {
     fn expansion(&self, log: &Log) -> Option<ProposedChange> {
         // Until it reaches the epoch's start, the high watermark may understate what is committed.
         let complete = Some(log.committed().max(self.epoch_start));
-        let caught_up = self.followers.iter().filter(|f| f.stored >= complete && !self.state.isr.contains(&f.id));
+        let outside = self.followers.iter().filter(|follower| !self.state.isr.contains(&follower.id));
+        let caught_up = outside.filter(|follower| follower.stored >= complete && !follower.is_behind());
         let joining: Vec<_> = caught_up.filter_map(|f| Some((f.id, f.link()?.follower_epoch))).collect();
         (!joining.is_empty()).then_some(ProposedChange::Expand(joining))
     }
@@ -204,18 +213,18 @@ impl Leader {
     pub fn hand_over(&mut self, log: &mut Log, reason: HandoverReason) {
         let preferred = self.state.replicas[0];
         let starts = match (reason, self.handover) {
-            (_, Some((HandoverReason::Stopping, _))) => false,
+            (_, Some(Handover { reason: HandoverReason::Stopping, .. })) => false,
             (HandoverReason::Stopping, _) => true,
             (HandoverReason::Preferred, other) => other.is_none() && self.awaited().any(|f| f.id == preferred),
         };
         if starts {
-            self.handover = Some((reason, 0));
+            self.handover = Some(Handover { reason, ticks: 0 });
             self.advance(log);
         }
     }
 
     fn successor(&self, log: &Log) -> Option<ProposedChange> {
-        let (reason, ticks) = self.handover?;
+        let Handover { reason, ticks } = self.handover?;
         let end = log.end().offset;
         let answered = log.stored() == end && (log.committed() == end || self.is_below_min_isr());
         let ready: Vec<NodeId> = self.awaited().filter(|f| answered && f.stored == Some(end)).map(|f| f.id).collect();
@@ -227,18 +236,18 @@ impl Leader {
         Some(ProposedChange::HandOver { to: *to, reason })
     }
 
-    /// Returns whether the leader offered to resign, which it does only if it `may_resign`.
+    /// Returns whether the leader offered to resign, which on mere suspicion it does only if it `may_resign`.
     pub fn tick(&mut self, log: &mut Log, conditions: Conditions, may_resign: bool) -> bool {
         self.declined = false;
-        self.followers.iter_mut().for_each(|follower| follower.tick(log));
-        if let Some((reason, ticks)) = &mut self.handover {
+        self.followers.iter_mut().for_each(|follower| follower.tick(log, conditions.max_lag));
+        if let Some(Handover { reason, ticks }) = &mut self.handover {
             *ticks += 1;
             if *reason == HandoverReason::Preferred && *ticks > MAX_HANDOVER_TICKS && self.proposed.is_none() {
                 self.handover = None;
             }
         }
 
-        let behind = self.awaited().filter(|f| f.is_behind(MAX_STALLED_TICKS, conditions.max_lagging_ticks));
+        let behind = self.awaited().filter(|follower| follower.is_behind());
         let behind: Vec<NodeId> = behind.map(|follower| follower.id).collect();
         self.cut_off = !behind.is_empty() && !conditions.has_controller;
         if self.cut_off {
@@ -249,10 +258,10 @@ impl Leader {
 
         // When too many followers seem slow, the likelier fault is here.
         let loses_quorum = !behind.is_empty() && self.state.isr.len() < self.min_isr + behind.len();
-        let suspect = (loses_quorum || conditions.disk_stalled) && self.state.isr.len() > 1;
-        let resigns = self.proposed.is_none() && suspect && may_resign;
+        let suspect = conditions.disk_stalled || loses_quorum && may_resign;
+        let resigns = self.proposed.is_none() && suspect && self.state.isr.len() > 1;
         if resigns {
-            self.propose(log, ProposedChange::Resign);
+            self.propose(log, ProposedChange::Resign { disk_stalled: conditions.disk_stalled });
         } else if self.proposed.is_none() && !behind.is_empty() {
             self.propose(log, ProposedChange::Shrink(behind));
         }

@@ -1,15 +1,19 @@
 //! What a leader knows of one follower, and what it sends it next.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use logboom_raft::NodeId;
 use logboom_storage::{Batch, LeaderEpoch, Log, LogEnd, Offset, Read};
 
+use super::leader::TICK;
 use super::link::{Lane, Link};
 use super::message::{Action, Push, Report, Round, Session};
 
 /// The most that one push carries to a follower that is catching up, unless one batch is larger.
 const CATCH_UP_BYTES: usize = 4 << 20;
+
+const MAX_STALLED_TICKS: u32 = 20;
 
 pub struct Progress {
     pub id: NodeId,
@@ -29,6 +33,7 @@ pub struct Progress {
     stalled_ticks: u32,
     /// Ticks since `goal` was the leader's log end, if the follower has yet to reach it.
     lagging_ticks: u32,
+    lags: bool,
     goal: Offset,
 }
 
@@ -59,6 +64,7 @@ impl Progress {
             confirmed: 0,
             stalled_ticks: 0,
             lagging_ticks: 0,
+            lags: false,
             goal: Offset(0),
         }
     }
@@ -112,6 +118,9 @@ impl Progress {
                     self.stalled_ticks = 0;
                 }
                 self.stored = Some(end);
+                if end >= self.goal {
+                    (self.goal, self.lagging_ticks, self.lags) = (log.end().offset, 0, false);
+                }
                 self.confirmed = self.confirmed.max(round);
                 self.catch_up(log);
             }
@@ -214,18 +223,17 @@ impl Progress {
         self.link.is_some() && self.flow == Flow::Live && self.sent_high_watermark < log.committed()
     }
 
-    pub fn tick(&mut self, log: &Log) {
-        self.stalled_ticks = if self.owes_answer(log) { self.stalled_ticks.saturating_add(1) } else { 0 };
-        self.lagging_ticks = self.lagging_ticks.saturating_add(1);
-        if self.stored >= Some(self.goal) {
-            (self.goal, self.lagging_ticks) = (log.end().offset, 0);
-        }
+    pub fn tick(&mut self, log: &Log, max_lag: Duration) {
+        let count = |ticks: u32, applies: bool| if applies { ticks.saturating_add(1) } else { 0 };
+        self.stalled_ticks = count(self.stalled_ticks, self.owes_answer(log));
+        self.lagging_ticks = count(self.lagging_ticks, self.stored < Some(self.goal));
+        self.lags = TICK * self.lagging_ticks > max_lag;
         if self.lacks_high_watermark(log) {
             self.remind(log);
         }
     }
 
-    pub fn is_behind(&self, max_stalled_ticks: u32, max_lagging_ticks: u32) -> bool {
-        self.stalled_ticks > max_stalled_ticks || self.lagging_ticks > max_lagging_ticks
+    pub fn is_behind(&self) -> bool {
+        self.stalled_ticks > MAX_STALLED_TICKS || self.lags
     }
 }

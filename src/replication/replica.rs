@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::follower::{Follower, name};
+use super::follower::Follower;
 use super::leader::{Conditions, Leader};
 use super::link::Links;
 use crate::config::TopicSettings;
@@ -69,7 +69,7 @@ impl Replica {
             log.configure(settings.log.clone());
             *current = settings.clone();
             if epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch) {
-                debug!("{}: {partition}", name(log));
+                debug!("{log}: {partition}");
                 *role = if partition.leader == Some(id) {
                     Role::Leader(Box::new(Leader::new(id, log, partition.clone(), min_isr, links)))
                 } else {

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use logboom_raft::cluster::Topic;
 use logboom_raft::{BrokerEpoch, ClusterId, Image, NodeId};
-use logboom_storage::{Log, PartitionId, Store};
+use logboom_storage::{Log, PartitionId, Store, Timestamp};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tokio::task::AbortHandle;
 use tracing::warn;
 
-use super::follower::name;
 use super::link::{self, Link, Links};
 use super::replica::{Agenda, Replica};
 use crate::config::{Config, TopicSettings};
@@ -19,7 +18,7 @@ use crate::peer::handshake::{Handshake, Replication};
 
 pub struct Replicas {
     pub store: Store,
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     cluster: ClusterId,
     handshake: Handshake,
     agenda: Agenda,
@@ -45,6 +44,10 @@ impl Replicas {
         self.by_id.read().get(&id).cloned()
     }
 
+    pub(super) fn now(&self) -> Timestamp {
+        Timestamp(self.handshake.env.clock.unix_millis())
+    }
+
     pub(super) fn all(&self) -> Vec<Arc<Replica>> {
         self.by_id.read().values().cloned().collect()
     }
@@ -59,7 +62,7 @@ impl Replicas {
                 Some(topic) if assigned => _ = self.insert(log, &self.settings(image, topic)),
                 _ if image.was_deleted(id.topic) => log.delete(),
                 _ => {
-                    warn!("{}: the metadata does not put this log here, so it is set aside", name(&log));
+                    warn!("{log}: the metadata does not put this log here, so it is set aside");
                     log.set_aside();
                 }
             }

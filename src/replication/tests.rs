@@ -22,7 +22,7 @@ use crate::peer::channel::{self, Outbox};
 
 const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid::max()), index: 0 };
 const NOW: Timestamp = Timestamp(0);
-const HEALTHY: Conditions = Conditions { has_controller: true, disk_stalled: false, max_lagging_ticks: 300 };
+const HEALTHY: Conditions = Conditions { has_controller: true, disk_stalled: false, max_lag: Duration::from_secs(30) };
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
@@ -139,33 +139,41 @@ impl Trio {
         follower.receive(log, push, batches, answers, NOW);
     }
 
+    async fn push_to(&mut self, to: usize) {
+        while let Ok((_, session)) = self.nodes[to].catch_ups.try_recv() {
+            let (log, progress) = (&self.nodes[self.leading].log, self.leader.follower(id(to)).unwrap());
+            let batches = resolve(progress.catch_up_read(log, session).unwrap()).await;
+            progress.catch_up_with(log, session, &batches);
+        }
+        for lane in [Lane::CatchUp, Lane::Live] {
+            for frame in self.nodes[to].link.outbox(lane).take_frames() {
+                let (_, batches) = channel::decode_batches::<Push>(frame.clone()).unwrap();
+                self.nodes[to].link.credit(lane, batches.iter().map(Batch::size).sum());
+                self.deliver(to, frame);
+            }
+        }
+    }
+
+    /// Returns whether the follower had anything to say.
+    async fn hear_from(&mut self, from: usize) -> bool {
+        let_disks_work().await;
+        let node = &mut self.nodes[from];
+        node.follower.report_stored(&node.log);
+        let frames = node.answers.take_frames();
+        for frame in &frames {
+            let (Answer::Report { session, report, .. }, _) = channel::decode(frame.clone()).unwrap() else { continue };
+            self.leader.receive(&mut self.nodes[self.leading].log, id(from), session, report);
+        }
+        !frames.is_empty()
+    }
+
     /// Passes frames between the leader and these followers until there are none.
     async fn exchange(&mut self, followers: &[usize]) {
         let mut moved = true;
         while std::mem::take(&mut moved) {
-            for &to in followers {
-                while let Ok((_, session)) = self.nodes[to].catch_ups.try_recv() {
-                    let (log, progress) = (&self.nodes[self.leading].log, self.leader.follower(id(to)).unwrap());
-                    let batches = resolve(progress.catch_up_read(log, session).unwrap()).await;
-                    progress.catch_up_with(log, session, &batches);
-                }
-                for lane in [Lane::CatchUp, Lane::Live] {
-                    for frame in self.nodes[to].link.outbox(lane).take_frames() {
-                        self.nodes[to].link.credit(
-                            lane,
-                            channel::decode_batches::<Push>(frame.clone()).unwrap().1.iter().map(Batch::size).sum(),
-                        );
-                        self.deliver(to, frame);
-                    }
-                }
-                let_disks_work().await;
-                let node = &mut self.nodes[to];
-                node.follower.report_stored(&node.log);
-                for frame in node.answers.take_frames() {
-                    let (Answer::Report { session, report, .. }, _) = channel::decode(frame).unwrap() else { continue };
-                    self.leader.receive(&mut self.nodes[self.leading].log, id(to), session, report);
-                    moved = true;
-                }
+            for &follower in followers {
+                self.push_to(follower).await;
+                moved |= self.hear_from(follower).await;
             }
         }
         let_disks_work().await;
@@ -295,7 +303,8 @@ async fn below_min_isr_nothing_is_committed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_would_lose_its_quorum_or_its_disk_first_offers_to_resign() {
-    for (may_resign, expected) in [(true, ProposedChange::Resign), (false, ProposedChange::Shrink(vec![id(B), id(C)]))]
+    for (may_resign, expected) in
+        [(true, ProposedChange::Resign { disk_stalled: false }), (false, ProposedChange::Shrink(vec![id(B), id(C)]))]
     {
         let mut trio = Trio::in_sync().await;
         trio.write();
@@ -303,8 +312,8 @@ async fn a_leader_that_would_lose_its_quorum_or_its_disk_first_offers_to_resign(
         assert_eq!(trio.proposal(), Some(expected));
     }
     let mut trio = Trio::in_sync().await;
-    trio.tick(1, Conditions { disk_stalled: true, ..HEALTHY }, true);
-    assert_eq!(trio.proposal(), Some(ProposedChange::Resign));
+    trio.tick(1, Conditions { disk_stalled: true, ..HEALTHY }, false);
+    assert_eq!(trio.proposal(), Some(ProposedChange::Resign { disk_stalled: true }));
 }
 
 #[tokio::test(start_paused = true)]
@@ -351,4 +360,44 @@ async fn leadership_is_confirmed_only_by_the_whole_isr() {
         trio.exchange(answering).await;
         assert_eq!(outcome(wait).await, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_truncation_never_falls_inside_a_batch() {
+    let mut trio = Trio::new([&[1, 1, 3, 3, 5, 5], &[1, 1, 1], &[]], &[A, B, C]).await;
+    let mut pair = BatchBuilder::new(Offset(3), LeaderEpoch(2));
+    [3, 4].into_iter().for_each(|offset| pair.push(Offset(offset), NOW, None, None));
+    trio.nodes[B].log.append_as_follower(pair.finish(Offset(5)), NOW);
+    trio.nodes[B].log.append_as_leader(batch(b"old"), LeaderEpoch(4), NOW).unwrap();
+    trio.push_to(B).await;
+    trio.hear_from(B).await;
+    trio.push_to(B).await;
+    assert_eq!(trio.epochs(B), [1, 1, 1, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_dropped_for_its_silence_is_not_proposed_again_until_it_answers() {
+    let mut trio = Trio::in_sync().await;
+    trio.leader.confirm(&mut trio.nodes[A].log);
+    trio.exchange(&[B]).await;
+    trio.tick(21, HEALTHY, true);
+    assert_eq!(trio.proposal(), Some(ProposedChange::Shrink(vec![id(C)])));
+    trio.set_isr(&[A, B]);
+    assert_eq!(trio.proposal(), None);
+    trio.exchange(&[C]).await;
+    assert_eq!(trio.proposal(), Some(ProposedChange::Expand(vec![(id(C), BrokerEpoch(1))])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_trickles_is_dropped_after_the_lag_limit() {
+    let mut trio = Trio::in_sync().await;
+    (0..40).for_each(|_| _ = trio.write());
+    trio.exchange(&[B]).await;
+    for (step, frame) in trio.nodes[C].link.outbox(Lane::Live).take_frames().into_iter().take(31).enumerate() {
+        assert_eq!(trio.proposal(), None, "after {step} s");
+        trio.deliver(C, frame);
+        trio.hear_from(C).await;
+        trio.tick(10, HEALTHY, true);
+    }
+    assert_eq!(trio.proposal(), Some(ProposedChange::Shrink(vec![id(C)])));
 }

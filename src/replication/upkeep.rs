@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logboom_raft::cluster::{HandoverReason, Proposal, Request};
+use logboom_raft::{NodeId, Quorum};
 use logboom_storage::{Events, StoreError};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
+use super::Replicas;
 use super::leader::{Conditions, TICK};
 use super::replica::{Agenda, Replica};
-use crate::broker::Broker;
 
 /// With work pending and none done for this long, a disk is taken to be failing.
 const MAX_DISK_STALL: Duration = Duration::from_secs(5);
@@ -29,84 +30,87 @@ impl Upkeep {
         (Upkeep { proposals, ticking }, Agenda { proposals: propose, ticking: tick })
     }
 
-    pub fn spawn(self, broker: &Arc<Broker>) {
-        tokio::spawn(tick(broker.clone(), self.ticking));
-        tokio::spawn(propose(broker.clone(), self.proposals));
-        tokio::spawn(enforce_retention(broker.clone()));
-        if let Some(interval) = broker.config.leader_rebalance_interval {
-            tokio::spawn(return_to_preferred_leaders(broker.clone(), interval));
+    pub fn spawn(self, replicas: &Arc<Replicas>, quorum: &Quorum) {
+        tokio::spawn(tick(replicas.clone(), quorum.clone(), self.ticking));
+        tokio::spawn(propose(replicas.config.node, quorum.clone(), self.proposals));
+        tokio::spawn(enforce_retention(replicas.clone()));
+        if let Some(interval) = replicas.config.leader_rebalance_interval {
+            tokio::spawn(return_to_preferred_leaders(replicas.clone(), interval));
         }
     }
 }
 
 /// Tells each replica what the disk has stored. Ends only if the disk fails.
-pub async fn follow_disk(broker: Arc<Broker>, mut events: Events) -> StoreError {
+pub async fn follow_disk(replicas: Arc<Replicas>, mut events: Events) -> StoreError {
     let mut stored = Vec::new();
     loop {
         if let Err(error) = events.next(&mut stored).await {
             return error;
         }
-        stored.drain(..).filter_map(|id| broker.replicas.get(id)).for_each(|replica| replica.stored());
+        stored.drain(..).filter_map(|id| replicas.get(id)).for_each(|replica| replica.stored());
     }
 }
 
-async fn tick(broker: Arc<Broker>, mut ticking: UnboundedReceiver<Arc<Replica>>) {
-    let max_lagging_ticks = broker.config.replica_lag_time_max.div_duration_f64(TICK) as u32;
+async fn tick(replicas: Arc<Replicas>, quorum: Quorum, mut ticking: UnboundedReceiver<Arc<Replica>>) {
     let mut due = Vec::new();
     while ticking.recv_many(&mut due, usize::MAX).await > 0 {
         sleep(TICK).await;
         due.extend(std::iter::from_fn(|| ticking.try_recv().ok()));
-        let disk_stalled = broker.replicas.store.stalled_for() > MAX_DISK_STALL;
-        let conditions = Conditions { has_controller: broker.quorum.has_controller(), disk_stalled, max_lagging_ticks };
+        let disk_stalled = replicas.store.stalled_for() > MAX_DISK_STALL;
+        let conditions = Conditions {
+            has_controller: quorum.has_controller(),
+            disk_stalled,
+            max_lag: replicas.config.replica_lag_time_max,
+        };
         let now = Instant::now();
         due.drain(..).for_each(|replica| replica.tick(conditions, now));
     }
 }
 
-async fn propose(broker: Arc<Broker>, mut queue: UnboundedReceiver<Proposal>) {
+async fn propose(leader: NodeId, quorum: Quorum, mut queue: UnboundedReceiver<Proposal>) {
     let mut proposals = Vec::new();
     while queue.recv_many(&mut proposals, usize::MAX).await > 0 {
-        let request = Request::AlterPartitions { leader: broker.id, proposals: std::mem::take(&mut proposals) };
-        while let Err(unavailable) = broker.quorum.submit(request.clone()).await {
+        let request = Request::AlterPartitions { leader, proposals: std::mem::take(&mut proposals) };
+        while let Err(unavailable) = quorum.submit(request.clone()).await {
             info!("ISR changes are waiting: {unavailable}");
             sleep(TICK).await;
         }
     }
 }
 
-async fn enforce_retention(broker: Arc<Broker>) {
+async fn enforce_retention(replicas: Arc<Replicas>) {
     loop {
-        sleep(broker.config.retention_check_interval).await;
-        for replica in broker.replicas.all() {
-            replica.enforce_retention(broker.now(), broker.config.producer_id_expiration_ms);
+        sleep(replicas.config.retention_check_interval).await;
+        for replica in replicas.all() {
+            replica.enforce_retention(replicas.now(), replicas.config.producer_id_expiration_ms);
             tokio::task::consume_budget().await;
         }
     }
 }
 
-async fn return_to_preferred_leaders(broker: Arc<Broker>, interval: Duration) {
+async fn return_to_preferred_leaders(replicas: Arc<Replicas>, interval: Duration) {
     loop {
         sleep(interval).await;
-        for replica in broker.replicas.all() {
+        for replica in replicas.all() {
             replica.lead(|leader, log| leader.hand_over(log, HandoverReason::Preferred));
         }
     }
 }
 
 /// Gives away every partition that another replica could lead, for as long as there is a controller to ask.
-pub async fn hand_over_all(broker: &Broker) {
-    let mut leading = broker.replicas.all();
+pub async fn hand_over_all(replicas: &Replicas, quorum: &Quorum) {
+    let mut leading = replicas.all();
     loop {
-        let image = broker.image();
+        let image = quorum.images().borrow().clone();
         leading.retain(|replica| {
             let waits = replica.lead(|leader, log| {
                 leader.hand_over(log, HandoverReason::Stopping);
                 let isr = image.partition(log.id()).map_or(&[][..], |partition| &partition.isr);
-                isr.iter().any(|&id| id != broker.id && image.is_active(id))
+                isr.iter().any(|&id| id != replicas.config.node && image.is_active(id))
             });
             waits == Some(true)
         });
-        if leading.is_empty() || !broker.quorum.has_controller() {
+        if leading.is_empty() || !quorum.has_controller() {
             return;
         }
         sleep(HANDOVER_POLL).await;

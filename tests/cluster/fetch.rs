@@ -255,3 +255,15 @@ async fn leader_epochs_rise_fence_requests_and_say_where_they_end() {
         assert_eq!(codes.map(error), [expected; 3]);
     }
 }
+
+#[tokio::test]
+async fn a_long_poll_does_not_wait_for_bytes_that_it_has_no_room_for() {
+    let cluster = Cluster::lone().await;
+    let partition = cluster.topic(|topic| topic).await;
+    for _ in 0..4 {
+        partition.write(bulky(1000)).await;
+    }
+    let mut request = partition.fetch_request(0).with_max_wait_ms(FOREVER_MS).with_min_bytes(2500);
+    request.topics[0].partitions[0].partition_max_bytes = 2500;
+    assert_eq!(counts(&patiently("the poll returns", partition.connection.send(&request)).await.unwrap()), [(0, 2)]);
+}

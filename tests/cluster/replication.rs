@@ -232,3 +232,20 @@ async fn an_intact_isr_serves_without_a_controller() {
     assert_eq!(partition.write(batch(&["a"])).await, 0);
     assert_eq!(cluster.read(&partition.name).await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_replica_emptied_of_all_but_its_identity_does_not_erase_the_others() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let partition = cluster.topic(led_by_one).await.name;
+    cluster.write(&partition, &["a", "b"]).await;
+    cluster.kill_all().await;
+    let dir = cluster.node(1).data_dir();
+    for name in files_under(&dir).keys().filter(|name| !name.contains("meta.prop") && !name.contains("__cluster")) {
+        std::fs::remove_file(dir.join(name)).unwrap();
+    }
+    let _ = std::fs::remove_dir(dir.join(partition.to_string()));
+    cluster.start_all().await;
+    assert_eq!(cluster.write(&partition, &["c"]).await, 2);
+    cluster.is_in_sync(&partition, 3).await;
+    assert_eq!(cluster.stop_and_read_replicas(&partition).await, ["a", "b", "c"]);
+}

@@ -132,3 +132,14 @@ async fn nonsense_on_the_peer_port_costs_only_its_own_connection() {
     }
     assert_eq!(cluster.write(&partition.name, &["still here"]).await, 0);
 }
+
+#[tokio::test]
+async fn a_client_that_closes_its_side_still_gets_its_reply() {
+    let cluster = Cluster::lone().await;
+    let partition = cluster.topic(|topic| topic).await;
+    let mut socket = Socket::open(partition.connection.address()).await;
+    socket.write(&frame(&unframed(7, 12, &partition.fetch_request(0).with_min_bytes(1).with_max_wait_ms(50)))).await;
+    socket.finish().await;
+    assert_eq!(socket.read().await.unwrap().get_i32(), 7);
+    assert_eq!(socket.read().await, None);
+}

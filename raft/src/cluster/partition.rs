@@ -84,6 +84,8 @@ impl Partition {
         }
         if self.isr.len() >= min_isr {
             self.elr.clear();
+            // The others commit without it, so what it lost is no reason to wait, if they too should stop uncleanly.
+            self.last_known.retain(|known| known.loss != LossKind::Damaged);
         }
     }
 

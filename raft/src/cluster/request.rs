@@ -70,7 +70,7 @@ pub struct Registration {
     pub incarnation: Uuid,
     /// The registration that this one replaces.
     pub previous: Option<BrokerEpoch>,
-    /// Random for each data directory: a new one means that the broker's replicas are gone.
+    /// A new one means that any of the broker's replicas may be gone.
     pub directory: Uuid,
     pub peer_address: String,
     pub endpoints: Vec<Endpoint>,
@@ -104,8 +104,8 @@ pub enum ProposedChange {
     Shrink(Vec<NodeId>),
     /// The leader has stopped appending, and `to` holds all that it has.
     HandOver { to: NodeId, reason: HandoverReason },
-    /// The leader suspects that the trouble is its own disk or links.
-    Resign,
+    /// The leader knows that its disk has stalled, or else suspects its links.
+    Resign { disk_stalled: bool },
 }
 
 pub type Reply = Result<Outcome, Refusal>;

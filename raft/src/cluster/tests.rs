@@ -183,10 +183,21 @@ fn a_late_proposal_admits_neither_a_restarted_follower_nor_one_that_was_declined
 #[test]
 fn a_leader_that_resigns_leaves_the_isr_if_it_can_be_spared() {
     let mut cluster = Cluster::with_orders();
-    cluster.ask(cluster.proposal(ProposedChange::Resign)).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: false })).unwrap();
     assert_eq!(cluster.orders(), "leader 2 at epoch 1, ISR [2, 3]");
-    cluster.ask(cluster.proposal(ProposedChange::Resign)).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: false })).unwrap();
     assert_eq!(cluster.orders(), "leader 3 at epoch 2, ISR [2, 3]");
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: true })).unwrap();
+    assert_eq!(cluster.orders(), "leader 2 at epoch 3, ISR [2], ELR [3]");
+}
+
+#[test]
+fn damage_that_the_others_have_moved_on_from_does_not_hold_up_a_later_recovery() {
+    let mut cluster = Cluster::with_orders();
+    cluster.restart(3, Some((LossKind::Damaged, 5)));
+    cluster.fence(3);
+    [1, 2].into_iter().for_each(|id| cluster.restart(id, Some((LossKind::Unsynced, 90))));
+    assert_eq!(cluster.orders(), "leader 1 at epoch 2, ISR [1]");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod reply;
 mod session;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,12 +12,13 @@ use kafka_protocol::messages::FetchRequest;
 use logboom_raft::Image;
 use logboom_storage::{Batch, Compression, Offset, Read};
 pub use session::FetchSessions;
-use session::{Bounds, Found, Session};
+use session::{Bounds, Found, Session, Wanted};
 use tokio::time::{Instant, sleep_until};
 
 use super::Context;
 use super::codec::ReplyTo;
 use super::partition::{Source, confirm_leadership, read_failure};
+use crate::replication::Watcher;
 use crate::wire::Chunks;
 
 const FIRST_WITH_ZSTD: i16 = 10;
@@ -32,7 +34,7 @@ pub async fn handle(context: &Context, request: FetchRequest, to: ReplyTo) -> Re
     };
     let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.max_fetch_bytes);
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
-    let mut fetch = Fetch { context, min_bytes, max_bytes, bytes: 0, failed: false, views: Vec::new() };
+    let mut fetch = Fetch { context, min_bytes, max_bytes, bytes: 0, unfilled: 0, failed: false, views: Vec::new() };
 
     let mut coordination = None;
     loop {
@@ -44,7 +46,7 @@ pub async fn handle(context: &Context, request: FetchRequest, to: ReplyTo) -> Re
                 fetch.failed = true;
             }
         }
-        if fetch.bytes >= min_bytes || fetch.failed || session.is_empty() || Instant::now() >= deadline {
+        if fetch.has_enough() || fetch.failed || session.is_empty() || Instant::now() >= deadline {
             break;
         }
         // A view has no log to watch. It is looked at again on any change, and once after starting to listen.
@@ -76,72 +78,101 @@ struct Fetch<'a> {
     min_bytes: usize,
     max_bytes: usize,
     bytes: usize,
+    /// The room left in partitions whose next batch does not fit it. Waiting would not fill that.
+    unfilled: usize,
     failed: bool,
     views: Vec<usize>,
 }
 
+/// One look at a partition.
+struct Glimpse {
+    bounds: Bounds,
+    /// Up to here an offset is in range, though not yet readable.
+    end: Offset,
+    read: Option<Read>,
+}
+
 impl Fetch<'_> {
+    fn has_enough(&self) -> bool {
+        self.bytes + self.unfilled >= self.min_bytes
+    }
+
     /// Adds to what was found for one partition, and watches it for more.
     async fn visit(&mut self, image: &Image, session: &mut Session, key: usize) -> Result<(), ResponseError> {
         let broker = &self.context.broker;
         let wanted = &mut session.wanted[key];
         let source = Source::find(broker, wanted.topic.find(image), wanted.index)?;
-        let found = wanted.found.get_or_insert_default();
         let mut confirmed = false;
         loop {
+            let found = wanted.found.get_or_insert_default();
             let from = found.batches.last().map_or(wanted.offset, Batch::end_offset);
             let room = wanted.max_bytes.saturating_sub(found.bytes).min(self.max_bytes.saturating_sub(self.bytes));
-            // The first batch of a reply ignores both limits, or a large one would stop its consumer for good.
-            let is_first = self.bytes == 0;
-            let (bounds, end, read) = match &source {
-                Source::Log(replica) => {
-                    let is_zstd =
-                        || replica.settings().is_some_and(|s| s.batches.compression == Some(Compression::Zstd));
-                    if self.context.version < FIRST_WITH_ZSTD && is_zstd() {
-                        return Err(ResponseError::UnsupportedCompressionType);
-                    }
-                    replica.serve(wanted.leader_epoch, |leader, log| {
-                        if !std::mem::replace(&mut wanted.watched, true) {
-                            leader.watch(&session.watcher, key);
-                        }
-                        let bounds = Bounds { start: log.start(), high_watermark: log.committed() };
-                        let readable = bounds.holds(from) && (room > 0 || is_first);
-                        (bounds, log.end().offset, readable.then(|| log.read(from, log.committed(), room, is_first)))
-                    })?
-                }
-                Source::View(slot) => {
-                    self.views.push(key);
-                    let bounds = Bounds { start: Offset(0), high_watermark: broker.groups.view_end(*slot) };
-                    let readable = bounds.holds(from) && (room > 0 || is_first);
-                    let read = readable.then(|| Read::Ready(broker.groups.view_read(*slot, from, room)));
-                    // The view may have moved on between the two calls.
-                    let high_watermark = broker.groups.view_end(*slot);
-                    (Bounds { high_watermark, ..bounds }, high_watermark, read)
-                }
-            };
-            found.bounds = Ok(bounds);
+            let Glimpse { bounds, end, read } = self.look(&source, wanted, (&session.watcher, key), from, room)?;
 
-            // This error makes a consumer skip or replay records, so a deposed leader must not give it.
+            // Being out of range makes a consumer skip or replay records, so a deposed leader must not say it.
             if let (true, false, Source::Log(replica)) = (from > end, confirmed, &source) {
                 confirm_leadership(broker, replica).await?;
                 confirmed = true;
                 continue;
             }
-            if found.batches.is_empty() && !(bounds.start..=end).contains(&from) {
+            if from == wanted.offset && !(bounds.start..=end).contains(&from) {
                 return Err(ResponseError::OffsetOutOfRange);
             }
 
             let batches = match read {
-                None => return Ok(()),
+                None => Vec::new(),
                 Some(Read::Ready(batches)) => batches,
                 Some(Read::Disk(read)) => read.await.map_err(read_failure)?,
             };
             let bytes: usize = batches.iter().map(Batch::size).sum();
+            let found = wanted.found.get_or_insert_default();
+            found.bounds = Ok(bounds);
             found.batches.extend(batches);
             found.bytes += bytes;
             self.bytes += bytes;
-            if bytes == 0 || self.bytes >= self.min_bytes {
+            if bytes == 0 && bounds.holds(from) && !std::mem::replace(&mut found.is_full, true) {
+                self.unfilled += room;
+            }
+            if bytes == 0 || self.has_enough() {
                 return Ok(());
+            }
+        }
+    }
+
+    fn look(
+        &mut self,
+        source: &Source,
+        wanted: &mut Wanted,
+        (watcher, key): (&Arc<Watcher>, usize),
+        from: Offset,
+        room: usize,
+    ) -> Result<Glimpse, ResponseError> {
+        // The first batch of a reply ignores both limits, or a large one would stop its consumer for good.
+        let is_first = self.bytes == 0;
+        let is_readable = |bounds: Bounds| bounds.holds(from) && (room > 0 || is_first);
+        match source {
+            Source::Log(replica) => {
+                let is_zstd = || replica.settings().is_some_and(|s| s.batches.compression == Some(Compression::Zstd));
+                if self.context.version < FIRST_WITH_ZSTD && is_zstd() {
+                    return Err(ResponseError::UnsupportedCompressionType);
+                }
+                replica.serve(wanted.leader_epoch, |leader, log| {
+                    if !std::mem::replace(&mut wanted.watched, true) {
+                        leader.watch(watcher, key);
+                    }
+                    let bounds = Bounds { start: log.start(), high_watermark: log.committed() };
+                    let read = is_readable(bounds).then(|| log.read(from, log.committed(), room, is_first));
+                    Glimpse { bounds, end: log.end().offset, read }
+                })
+            }
+            Source::View(slot) => {
+                self.views.push(key);
+                let groups = &self.context.broker.groups;
+                let bounds = || Bounds { start: Offset(0), high_watermark: groups.view_end(*slot) };
+                let read = is_readable(bounds()).then(|| Read::Ready(groups.view_read(*slot, from, room)));
+                // Taken again, since the view may have moved on while it was read.
+                let bounds = bounds();
+                Ok(Glimpse { bounds, end: bounds.high_watermark, read })
             }
         }
     }

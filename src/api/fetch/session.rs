@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use crate::api::partition::{TopicKey, epoch};
+use crate::api::text;
 use crate::replication::Watcher;
 
 const NO_SESSION: i32 = 0;
@@ -23,13 +24,19 @@ const FIRST_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
 /// A session that is unused for this long gives way to a new one, if the cache is full.
 const MIN_IDLE_TO_EVICT: Duration = Duration::from_secs(120);
-/// A larger session is served, but not kept.
-const MAX_PARTITIONS: usize = 200_000;
+/// In all sessions together. A session that does not fit is served, but not kept.
+const MAX_PARTITIONS: usize = 1_000_000;
 
 pub struct FetchSessions {
     capacity: usize,
     /// A session is taken out while its request runs, and is lost if that is abandoned.
-    idle: Mutex<BTreeMap<i32, (Instant, Session)>>,
+    idle: Mutex<Idle>,
+}
+
+#[derive(Default)]
+struct Idle {
+    sessions: BTreeMap<i32, (Instant, Session)>,
+    partitions: usize,
 }
 
 #[derive(Default)]
@@ -70,6 +77,8 @@ pub struct Found {
     pub bounds: Result<Bounds, ResponseError>,
     pub batches: Vec<Batch>,
     pub bytes: usize,
+    /// There are more records, and no room for them.
+    pub is_full: bool,
 }
 
 /// One partition of a reply.
@@ -87,7 +96,7 @@ impl Bounds {
 
 impl Default for Found {
     fn default() -> Found {
-        Found { bounds: Ok(Bounds::default()), batches: Vec::new(), bytes: 0 }
+        Found { bounds: Ok(Bounds::default()), batches: Vec::new(), bytes: 0, is_full: false }
     }
 }
 
@@ -119,24 +128,31 @@ impl FetchSessions {
     }
 
     fn take(&self, id: i32) -> Option<Session> {
-        (id != NO_SESSION).then(|| self.idle.lock().remove(&id))?.map(|(_, session)| session)
+        let mut idle = (id != NO_SESSION).then(|| self.idle.lock())?;
+        let (_, session) = idle.sessions.remove(&id)?;
+        idle.partitions -= session.wanted.len();
+        Some(session)
     }
 
     /// Returns the id that the client should use next, which is none if there is no room.
     pub(super) fn keep(&self, session: Session) -> i32 {
-        let (id, now) = (session.id, Instant::now());
-        if id == NO_SESSION || session.wanted.len() > MAX_PARTITIONS {
+        let (id, now, is_new) = (session.id, Instant::now(), session.next_epoch == 1);
+        if id == NO_SESSION {
             return NO_SESSION;
         }
+        let fits = |idle: &Idle| {
+            idle.partitions + session.wanted.len() <= MAX_PARTITIONS && (!is_new || idle.sessions.len() < self.capacity)
+        };
         let mut idle = self.idle.lock();
-        let is_new = session.next_epoch == 1;
-        if is_new && idle.len() >= self.capacity {
-            idle.retain(|_, (used, _)| now < *used + MIN_IDLE_TO_EVICT);
+        if !fits(&idle) {
+            idle.sessions.retain(|_, (used, _)| now < *used + MIN_IDLE_TO_EVICT);
+            idle.partitions = idle.sessions.values().map(|(_, session)| session.wanted.len()).sum();
         }
-        if is_new && (idle.len() >= self.capacity || idle.contains_key(&id)) {
+        if !fits(&idle) || idle.sessions.contains_key(&id) {
             return NO_SESSION;
         }
-        idle.insert(id, (now, session));
+        idle.partitions += session.wanted.len();
+        idle.sessions.insert(id, (now, session));
         id
     }
 }
@@ -144,7 +160,8 @@ impl FetchSessions {
 impl Session {
     fn update(&mut self, request: &FetchRequest, by_id: bool) {
         for topic in &request.topics {
-            let name = TopicKey::new(by_id, &topic.topic, topic.topic_id);
+            // A slice of the request would keep all of it in memory for as long as the session.
+            let name = TopicKey::new(by_id, &text(topic.topic.as_str()), topic.topic_id);
             for partition in &topic.partitions {
                 let key = *self.keys.entry((name.clone(), partition.partition)).or_insert(self.wanted.len());
                 if key == self.wanted.len() {

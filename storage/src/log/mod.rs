@@ -43,6 +43,13 @@ pub struct Log {
     committed: Offset,
 }
 
+/// As Kafka writes it: `orders-0`.
+impl std::fmt::Display for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{}", self.topic(), self.id().index)
+    }
+}
+
 impl Log {
     pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, summary: Summary) -> Log {
         let committed = shared.view.lock().committed;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::LogKey;
 use super::journal::Lap;
@@ -60,6 +61,7 @@ impl Snapshot {
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
+    pub store: Uuid,
     pub lap: Lap,
     /// The store was closed here, so the lap is empty.
     pub closed: bool,

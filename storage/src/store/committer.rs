@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use uuid::Uuid;
 
 use super::cache::Cache;
 use super::checkpoint::{Checkpoint, Running, Schedule};
@@ -22,6 +23,7 @@ use crate::segment::{self, OpenFiles, Unsynced};
 use crate::{PartitionId, StoreOptions};
 
 pub struct Committer {
+    id: Uuid,
     root: PathBuf,
     options: StoreOptions,
     queue: Arc<Queue>,
@@ -44,6 +46,7 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(
+        id: Uuid,
         disk: Arc<dyn Disk>,
         root: PathBuf,
         options: StoreOptions,
@@ -52,6 +55,7 @@ impl Committer {
         logs: Vec<LogWriter>,
     ) -> Committer {
         Committer {
+            id,
             root,
             queue,
             journal,
@@ -289,7 +293,7 @@ impl Committer {
             log.buffered &= !self.closing;
             logs.push(log.begin_checkpoint(&mut unsynced));
         }
-        let checkpoint = Checkpoint { lap: self.journal.begin_lap(), closed: self.closing, logs };
+        let checkpoint = Checkpoint { store: self.id, lap: self.journal.begin_lap(), closed: self.closing, logs };
         let written = self.write_behind.make_all_due();
         self.checkpoint =
             Some(Running { unsaved: Some((checkpoint, unsynced)), written, closes: self.closing, waiters });

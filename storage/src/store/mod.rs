@@ -28,6 +28,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use crate::disk::{self, Disk};
 use crate::{Log, LogConfig, Loss, PartitionId, StoreOptions};
@@ -57,6 +58,9 @@ impl From<io::Error> for StoreError {
 pub(crate) struct LogKey(u64);
 
 pub struct Opened {
+    /// Stays the same for as long as the store knows which logs it has held. After a new id, any log that is not in
+    /// `logs` may have vanished whole.
+    pub id: Uuid,
     pub store: Store,
     pub events: Events,
     /// The logs that have held data, each with the default configuration.
@@ -80,7 +84,7 @@ struct Inner {
 impl Store {
     /// Recovers the logs in `dir`. The caller holds the directory's lock.
     pub async fn open(disk: Arc<dyn Disk>, dir: PathBuf, options: StoreOptions) -> Result<Opened, StoreError> {
-        let (journal, writers) =
+        let (id, journal, writers) =
             disk::run(&disk, recovery::recover(disk.clone(), dir.clone(), options.clone())).await?;
         let queue = Arc::new(Queue::new(options.pending_bytes));
         let store = Store(Arc::new(Inner {
@@ -93,11 +97,11 @@ impl Store {
         }));
         let logs = writers.iter().map(|writer| writer.log(store.clone())).collect();
         let losses = writers.iter().filter_map(LogWriter::loss).collect();
-        let committer = Committer::new(disk.clone(), dir, options, queue.clone(), journal, writers);
+        let committer = Committer::new(id, disk.clone(), dir, options, queue.clone(), journal, writers);
         disk.spawn("log-committer", Box::pin(committer.run()));
         // Nothing that recovery read is trusted before it is synced.
         store.checkpoint(Purpose::Open).await?;
-        Ok(Opened { store, events: Events::new(queue), logs, losses })
+        Ok(Opened { id, store, events: Events::new(queue), logs, losses })
     }
 
     /// Makes an empty log. Its files appear with its first records. An earlier log for the same topic name and

@@ -9,6 +9,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use uuid::Uuid;
+
 use super::cache::Cache;
 use super::checkpoint::{Checkpoint, Snapshot};
 use super::journal::{self, Entry, Journal};
@@ -88,24 +92,27 @@ impl Promises {
     }
 }
 
-/// The result counts once a checkpoint has synced it.
+/// Returns the store's id, its journal and its logs. The result counts once a checkpoint has synced it.
 pub async fn recover(
     disk: Arc<dyn Disk>,
     root: PathBuf,
     options: StoreOptions,
-) -> io::Result<(Journal, Vec<LogWriter>)> {
+) -> io::Result<(Uuid, Journal, Vec<LogWriter>)> {
     disk::create_dir_durably(&*disk, &root).await?;
     let checkpoint = Checkpoint::load(&*disk, &root).await?;
     let lap = checkpoint.as_ref().map(|checkpoint| checkpoint.lap);
     let stopped_cleanly = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.closed);
 
     let mut promises = Promises::default();
-    if let Some(Checkpoint { lap, closed, logs }) = checkpoint {
+    let mut id = Uuid::from_u128(StdRng::seed_from_u64(options.seed).random());
+    if let Some(Checkpoint { store, lap, closed, logs }) = checkpoint {
         promises.live.extend(logs.into_iter().map(|snapshot| (snapshot.key, Promise::new(snapshot))));
         let apply = |entry, batches| promises.apply(entry, batches).unwrap_or_default();
         if !closed && !journal::replay(&*disk, &root, lap, apply).await? {
             tracing::error!(dir = ?root, "the journal is damaged; any log may have lost its last records");
             promises.live.values_mut().for_each(|promise| promise.in_doubt = true);
+        } else {
+            id = store;
         }
     }
 
@@ -120,7 +127,7 @@ pub async fn recover(
         (log.recorded, log.has_dir) = (true, with_dirs.contains(&log.key));
         logs.push(recover_log(&mut files, log, promise, stopped_cleanly).await?);
     }
-    Ok((journal, logs))
+    Ok((id, journal, logs))
 }
 
 /// Pairs the directories with the promises. Returns the logs that have one.

@@ -28,7 +28,7 @@ impl Rig {
     }
 
     pub async fn open_with(disk: Arc<dyn Disk>, dir: PathBuf, options: StoreOptions) -> Rig {
-        let Opened { store, mut events, logs, losses } = Store::open(disk, dir, options).await.unwrap();
+        let Opened { store, mut events, logs, losses, .. } = Store::open(disk, dir, options).await.unwrap();
         let (sender, receiver) = watch::channel(None);
         let poller = tokio::spawn(async move {
             while sender.borrow().is_none() {

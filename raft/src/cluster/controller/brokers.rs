@@ -35,8 +35,7 @@ impl Decision<'_> {
             if state.leader == Some(id) {
                 state.leader_epoch.0 += 1;
             }
-            let loss =
-                if wiped { Some((LossKind::Damaged, LogEnd::default())) } else { losses.get(&partition).copied() };
+            let loss = losses.get(&partition).copied().or(wiped.then_some((LossKind::Damaged, LogEnd::default())));
             let Some((kind, end)) = loss else { return Some(Reason::Returned(id)) };
             state.lose_data(id, kind, end);
             Some(Reason::LostData(id))

@@ -40,10 +40,10 @@ impl Decision<'_> {
                 }
                 Reason::HandedOver(reason)
             }
-            ProposedChange::Resign => {
+            ProposedChange::Resign { disk_stalled } => {
                 if let Some(successor) = old.replicas.iter().copied().find(|&id| can_lead(id)) {
                     new.leader = Some(successor);
-                    if old.isr.len() > image.min_isr(topic, old.replicas.len()) {
+                    if disk_stalled || old.isr.len() > image.min_isr(topic, old.replicas.len()) {
                         new.leave_isr(leader);
                     }
                 }

@@ -10,7 +10,8 @@ use crate::cluster::{
 };
 
 pub const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
-pub const MAX_PARTITIONS: usize = 1_000_000;
+/// Keeps the largest failover within one Raft entry.
+pub const MAX_PARTITIONS: usize = 250_000;
 
 /// Leaves room for `-<partition>` in a file name of 255 bytes.
 const MAX_NAME_BYTES: usize = 249;

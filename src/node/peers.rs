@@ -11,9 +11,9 @@ use logboom_raft::Inbox;
 use tokio::runtime::Handle;
 use tracing::{debug, warn};
 
-use super::control::{self, Service};
-use super::handshake::{self, Handshake, Purpose};
 use crate::broker::Ready;
+use crate::peer::control::{self, Service};
+use crate::peer::handshake::{self, Handshake, Purpose};
 use crate::{log_starts, replication};
 
 pub struct PeerServer {
@@ -38,7 +38,9 @@ impl PeerServer {
                 (Err(error), _) => error,
                 (Ok(stream), Purpose::Control) => control::serve(stream, |to, request| self.answer(to, request)).await,
                 (Ok(stream), Purpose::Replication(expected)) => match self.broker.wait().await {
-                    Some(broker) if broker.identity() == expected => replication::follow(stream, &broker).await,
+                    Some(broker) if broker.identity() == expected => {
+                        replication::follow(stream, &broker.replicas, broker.images()).await
+                    }
                     _ => io::Error::other("it is meant for another broker, or another run of this one"),
                 },
             };
