@@ -22,4 +22,4 @@ mod replication;
 mod wire;
 
 pub use config::{Config, Properties};
-pub use node::{Node, Platform};
+pub use node::{DataDir, Founders, Identity, Node, Platform};

@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use logboom_client::config::nearest;
 use logboom_raft::cluster::{self, ConfigScope, Configs, Refusal, Request};
 use logboom_raft::{Image, NodeId};
 use tokio::time::Instant;
@@ -10,9 +11,9 @@ use super::admin;
 use super::failure::Failure;
 use super::repeats::Repeats;
 use crate::broker::Broker;
-use crate::config::{Kind, Setting, Source, items};
+use crate::config::{Kind, SETTINGS, Setting, Source, items};
 
-const TOPIC: i8 = 2;
+pub const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const TIMEOUT_MS: i32 = 10_000;
 
@@ -142,7 +143,11 @@ pub fn setting(scope: ConfigScope, name: &str) -> Result<&'static Setting, Failu
         _ => ("broker", Setting::of_broker(name)),
     };
     let (code, why) = match setting {
-        None => (ResponseError::InvalidConfig, format!("Unknown {kind} config name: {name}")),
+        None => {
+            let names = SETTINGS.iter().filter_map(|it| if kind == "topic" { it.topic } else { it.broker });
+            let hint = nearest(name, names).map(|real| format!("; did you mean {real}?")).unwrap_or_default();
+            (ResponseError::InvalidConfig, format!("Unknown {kind} config name: {name}{hint}"))
+        }
         Some(setting) if setting.topic.is_none() => (
             ResponseError::InvalidRequest,
             format!("{name} cannot change while a broker runs; set it in the broker's file."),

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
-use std::time::Duration;
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
@@ -23,8 +22,6 @@ use crate::wire::{Chunks, FrameReader};
 /// Past either limit the connection is not read, which slows its client down.
 const MAX_PIPELINED: usize = 1024;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
-/// As in Kafka. It also ends the connections of clients that vanished.
-pub const MAX_IDLE: Duration = Duration::from_secs(600);
 
 /// `start` is what was already read from `stream`.
 pub async fn serve(stream: Box<dyn Stream>, start: &[u8], context: Context) {
@@ -48,7 +45,8 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
     let mut unsent = Chunks::default();
     let mut ended: Option<io::Error> = None;
     // Setting a timer for every request would cost more than looking once in a while.
-    let (mut idle_check, mut was_active) = (pin!(sleep(MAX_IDLE)), false);
+    let max_idle = context.broker.config.max_idle;
+    let (mut idle_check, mut was_active) = (pin!(sleep(max_idle)), false);
     loop {
         // A client may close its side after its last request, and still wait for the replies.
         if let Some(error) = ended.take_if(|_| replies.is_empty() && !unsent.has_remaining()) {
@@ -81,7 +79,7 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
                 if !std::mem::take(&mut was_active) && (replies.is_empty() || ended.is_some()) {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle").into());
                 }
-                idle_check.set(sleep(MAX_IDLE));
+                idle_check.set(sleep(max_idle));
             }
         }
     }

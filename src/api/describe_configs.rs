@@ -8,7 +8,7 @@ use logboom_raft::Image;
 use logboom_raft::cluster::{self, ConfigScope, Configs, MIN_ISR};
 use rustc_hash::FxHashSet;
 
-use super::alteration::scope;
+use super::alteration::{TOPIC, scope};
 use super::failure::Failure;
 use super::{Context, text};
 use crate::broker::Broker;
@@ -27,6 +27,12 @@ pub async fn handle(context: &Context, request: DescribeConfigsRequest) -> Descr
         }
         if !request.include_synonyms {
             entries.iter_mut().for_each(|entry| entry.synonyms.clear());
+        }
+        if request.include_documentation {
+            let setting = if asked.resource_type == TOPIC { Setting::of_topic } else { Setting::of_broker };
+            for entry in &mut entries {
+                entry.documentation = setting(&entry.name).map(|setting| text(setting.documentation()));
+            }
         }
         DescribeConfigsResult::default()
             .with_error_code(code)
@@ -55,6 +61,7 @@ fn describe(
             let describe = |(setting, name): (&Setting, &'static str)| {
                 let worked_out = match name {
                     "broker.id" | "node.id" => Some(id.to_string()),
+                    "cluster.id" => Some(broker.quorum.cluster_id().to_string()),
                     "default.replication.factor" => Some(replicas.to_string()),
                     MIN_ISR => Some(cluster::default_min_isr(replicas).to_string()),
                     _ => None,
@@ -104,7 +111,7 @@ fn entry<'a>(
     let synonyms: Vec<_> = values.chain(worked_out.map(|value| synonym(name, &value, Source::Default))).collect();
     let config_type = match setting.kind {
         Kind::Bool => 1,
-        Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Text | Kind::Id | Kind::OneOf(_) => 2,
         Kind::Int(_) | Kind::Between(..) => 3,
         Kind::Long(_) => 5,
         Kind::Ratio => 6,

@@ -42,7 +42,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use codec::Incoming;
-pub use connection::{MAX_IDLE, serve};
+pub use connection::serve;
 pub use fetch::FetchSessions;
 use futures::future::BoxFuture;
 use kafka_protocol::messages::*;

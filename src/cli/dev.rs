@@ -53,6 +53,8 @@ impl Dev {
             let log = self.log(id);
             let mut child = Command::new(std::env::current_exe()?)
                 .args(["serve", "--stop-with-stdin", "--node-id", &id.to_string(), "--peers", &peers])
+                // KAFKA_* variables may tune the nodes, but not move them.
+                .args(["--override", "process.roles=broker,controller", "--advertise", &address.to_string()])
                 .args(["--listen", &address.to_string(), "--data-dir"])
                 .arg(self.data_dir.join(id.to_string()))
                 .stdin(Stdio::piped())

@@ -14,6 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
+use super::common::key_value;
+
 const SECRET_VARIABLE: &str = "LOGBOOM_CLUSTER_SECRET";
 
 /// Run one node.
@@ -24,7 +26,7 @@ const SECRET_VARIABLE: &str = "LOGBOOM_CLUSTER_SECRET";
 
 Peers that are not on loopback need the same secret, in LOGBOOM_CLUSTER_SECRET or cluster.secret.file.")]
 pub struct Serve {
-    /// Kafka's server.properties. Flags win over it
+    /// Kafka's server.properties. KAFKA_* variables win over it, and flags over those
     file: Option<PathBuf>,
     /// This node's id, from 0 up [default: 1, if it has no peers]
     #[arg(long, value_name = "ID")]
@@ -45,8 +47,8 @@ pub struct Serve {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
     /// Any setting, under its Kafka name
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_value)]
+    overrides: Vec<(String, String)>,
     /// Stop when standard input closes, so that a node never outlives the `logboom dev` that started it
     #[arg(long, hide = true)]
     stop_with_stdin: bool,
@@ -61,6 +63,8 @@ impl Serve {
         // Each connection and each open segment takes a descriptor, and the usual soft limit is only 1024.
         let limit = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        config.store.max_open_files = (descriptors / 4).clamp(512, 16_384) as usize;
 
         let platform = Platform { env: Env::real(), disk: Arc::new(RealDisk), control: control_thread()? };
         let runtime = data_plane()?;
@@ -83,11 +87,8 @@ impl Serve {
     }
 
     fn properties(&self) -> Result<Properties> {
-        let read = |path: &PathBuf| Properties::parse(&std::fs::read(path)?);
-        let mut properties = match &self.file {
-            Some(path) => read(path).with_context(|| format!("cannot read {}", path.display()))?,
-            None => Properties::default(),
-        };
+        let mut properties = self.file.as_deref().map(Properties::read).transpose()?.unwrap_or_default();
+        properties.overlay_environment(std::env::vars_os())?;
         let clients = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
         let listeners = match &self.peer_listen {
             None => clients,
@@ -103,13 +104,8 @@ impl Serve {
             ("advertised.listeners", self.advertise.as_ref().map(|address| format!("PLAINTEXT://{address}"))),
             ("log.dirs", self.data_dir.clone()),
         ];
-        for (name, value) in flags {
-            value.inspect(|value| properties.set(name, value));
-        }
-        for pair in &self.overrides {
-            let (name, value) = pair.split_once('=').with_context(|| format!("--override {pair:?} needs KEY=VALUE"))?;
-            properties.set(name, value);
-        }
+        properties.overlay(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect());
+        properties.overlay(self.overrides.iter().cloned().collect());
         Ok(properties)
     }
 }

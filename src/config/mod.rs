@@ -1,8 +1,16 @@
-//! A node's configuration, under Kafka's names. Flags are turned into properties first, so there is one way in.
+//! A node's configuration, under Kafka's names.
+//!
+//! The file, the variables and the flags each become [`Properties`], and are laid over one another in that order.
+//! [`check`] holds the result against the [`table`] of settings, and [`Config`] is what that comes to.
 
+mod check;
+mod environment;
 mod network;
 mod properties;
+#[cfg(test)]
+mod reference;
 mod settings;
+mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -11,15 +19,15 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use logboom_raft::cluster::Configs;
-use logboom_raft::{NodeId, Seeds, Tuning};
-use logboom_storage::StoreOptions;
-pub(crate) use network::{Listener, Network, PeerPort};
+use logboom_raft::{ClusterId, NodeId, Seeds, Tuning};
+use logboom_storage::{Base64Uuid, StoreOptions};
+pub(crate) use network::{Listener, Network, PeerPort, seeds_of, voters};
 pub use properties::Properties;
-pub(crate) use settings::{Kind, SETTINGS, Setting, items};
+pub(crate) use settings::{Kind, Setting, items};
+pub(crate) use table::SETTINGS;
 pub(crate) use topic::{Source, TopicSettings, Value};
-use tracing::info;
 
 use crate::groups::GroupConfig;
 
@@ -31,11 +39,14 @@ pub struct Config {
     /// Replaces every topic's `segment.bytes`, so that a simulation can have segments smaller than Kafka allows.
     pub segment_bytes_override: Option<u64>,
 
-    pub(crate) node: NodeId,
-    pub(crate) is_broker: bool,
-    pub(crate) may_vote: bool,
+    pub node: NodeId,
+    /// The only cluster that this node may found or join.
+    pub cluster: Option<ClusterId>,
+    pub is_broker: bool,
+    pub may_vote: bool,
+    pub data_dir: PathBuf,
+
     pub(crate) network: Network,
-    pub(crate) data_dir: PathBuf,
     pub(crate) rack: Option<String>,
 
     pub(crate) auto_create_topics: bool,
@@ -44,6 +55,7 @@ pub struct Config {
     pub(crate) default_replication_factor: Option<i16>,
 
     pub(crate) max_request_bytes: usize,
+    pub(crate) max_idle: Duration,
     pub(crate) max_fetch_bytes: usize,
     pub(crate) max_fetch_sessions: usize,
     pub(crate) replica_lag_time_max: Duration,
@@ -60,7 +72,7 @@ impl Config {
     pub const DEFAULT_LISTENERS: &str = "PLAINTEXT://127.0.0.1:9092";
 
     pub fn new(properties: Properties) -> Result<Config> {
-        let checked = check(properties)?;
+        let checked = check::check(&properties)?;
         let file = File(&checked);
         let has_peers = !(file.text("controller.quorum.voters").is_empty()
             && file.text("controller.quorum.bootstrap.servers").is_empty());
@@ -99,6 +111,7 @@ impl Config {
             quorum: Tuning::default(),
             segment_bytes_override: None,
             node,
+            cluster: file.optional("cluster.id").map(|Base64Uuid(id)| ClusterId(id)),
             is_broker,
             may_vote,
             network,
@@ -109,6 +122,7 @@ impl Config {
             default_partitions: file.get("num.partitions"),
             default_replication_factor: file.optional("default.replication.factor"),
             max_request_bytes: file.get("socket.request.max.bytes"),
+            max_idle: file.optional("connections.max.idle.ms").map_or(Duration::MAX, Duration::from_millis),
             max_fetch_bytes: file.get("fetch.max.bytes"),
             max_fetch_sessions: file.get("max.incremental.fetch.session.cache.slots"),
             replica_lag_time_max: millis("replica.lag.time.max.ms"),
@@ -127,50 +141,6 @@ impl Config {
             file: checked,
         })
     }
-}
-
-/// Keeps the settings that mean something here, each in its one spelling.
-fn check(properties: Properties) -> Result<Configs> {
-    let mut checked = Configs::new();
-    let mut ignored = Vec::new();
-    for (name, value) in properties.0 {
-        match (Setting::of_broker(&name), name.as_str()) {
-            (Some(setting), _) => {
-                _ = checked.insert(name.clone(), setting.check(&name, &value).map_err(|why| anyhow!(why))?)
-            }
-            (None, "authorizer.class.name") if !value.is_empty() => {
-                bail!(
-                    "authorizer.class.name asks for ACLs, which Logboom cannot enforce; remove it to run without them"
-                )
-            }
-            (None, _) => ignored.push(name),
-        }
-    }
-    let has = |name: &str| checked.get(name).is_some_and(|value| !value.is_empty());
-    if ignored.iter().any(|name| name == "zookeeper.connect")
-        && !(has("controller.quorum.voters") || has("controller.quorum.bootstrap.servers"))
-    {
-        bail!(
-            "zookeeper.connect cannot join nodes, so this one would be a cluster by itself; list every node, as in \
-             controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093"
-        );
-    }
-    if !ignored.is_empty() {
-        info!("these settings mean nothing to Logboom, and are ignored: {ignored:?}");
-    }
-
-    // The finest unit that is given wins, as in Kafka.
-    let coarser = [
-        ("log.retention.ms", "log.retention.minutes", 60_000),
-        ("log.retention.ms", "log.retention.hours", 3_600_000),
-        ("log.roll.ms", "log.roll.hours", 3_600_000),
-    ];
-    for (name, synonym, millis) in coarser {
-        if let Some(count) = checked.get(synonym).and_then(|count| count.parse::<i64>().ok()) {
-            checked.entry(name.to_owned()).or_insert((count * millis).max(-1).to_string());
-        }
-    }
-    Ok(checked)
 }
 
 /// Checked settings, with their defaults behind them.

@@ -39,6 +39,8 @@ impl Network {
     pub(super) fn new(file: File, node: NodeId) -> Result<Network> {
         let controller_names = file.text("controller.listener.names").to_ascii_uppercase();
         let is_controller = |name: &str| items(&controller_names).any(|controller| controller == name);
+        // A broker has no such listener, but would still dial one in the clear.
+        items(&controller_names).try_for_each(|name| check_is_plaintext(file, name))?;
         let (controller, listeners): (Vec<Listener>, Vec<Listener>) =
             listeners(file)?.into_iter().partition(|listener| is_controller(&listener.name));
         let voters = voters(file.text("controller.quorum.voters"))?;
@@ -62,7 +64,7 @@ impl Network {
             bootstrap.clear();
         }
         let seeds = if !voters.is_empty() {
-            Seeds::Voters(voters.iter().map(|(&id, address)| (id, address.to_string())).collect())
+            seeds_of(&voters)
         } else if !bootstrap.is_empty() {
             Seeds::Bootstrap(bootstrap.iter().map(Address::to_string).collect())
         } else {
@@ -159,7 +161,11 @@ fn inter_broker(file: File, listeners: &[Listener]) -> Result<usize> {
     )
 }
 
-fn voters(list: &str) -> Result<BTreeMap<NodeId, Address>> {
+pub fn seeds_of(voters: &BTreeMap<NodeId, Address>) -> Seeds {
+    Seeds::Voters(voters.iter().map(|(&id, address)| (id, address.to_string())).collect())
+}
+
+pub fn voters(list: &str) -> Result<BTreeMap<NodeId, Address>> {
     let mut voters = BTreeMap::new();
     for item in items(list) {
         let parts = item

@@ -71,6 +71,7 @@ impl Node {
             seeds: Seeds::Alone,
             may_vote: true,
             cluster_id: None,
+            chosen_cluster_id: None,
             dir: "/metadata".into(),
             defaults: BTreeMap::new(),
             seed: 1,

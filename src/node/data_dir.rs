@@ -5,37 +5,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use logboom_raft::{ClusterId, NodeId};
-use logboom_storage::Base64Uuid;
+use logboom_raft::{ClusterId, NodeId, Seeds};
 use logboom_storage::disk::{self, Disk};
 use uuid::Uuid;
 
-use crate::Properties;
+use super::identity::{self, Founders, Identity};
+use crate::Config;
 
-const IDENTITY_FILE: &str = "meta.properties";
 pub const QUORUM_DIR: &str = "__cluster_metadata-0";
-/// Kafka keeps a file of the same name. This line tells ours from it.
-const FORMAT: (&str, &str) = ("logboom.format", "1");
 
 pub struct DataDir {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     /// The directories that had to be made in order to lock this one, innermost first.
     created: Vec<PathBuf>,
-    pub identity: Option<Identity>,
+    node: NodeId,
+    identity: Option<Identity>,
+    /// By the configuration, or by formatting.
+    pub(super) chosen_cluster: Option<ClusterId>,
     _lock: Box<dyn Send + Sync>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Identity {
-    pub cluster: ClusterId,
-    /// A new one tells the controller that this broker's replicas are gone.
-    pub directory: Uuid,
 }
 
 impl DataDir {
     /// Locks the directory and checks that it is new, or this node's. It writes no file.
-    pub async fn open(disk: Arc<dyn Disk>, path: PathBuf, node: NodeId) -> Result<DataDir> {
+    pub async fn open(disk: Arc<dyn Disk>, config: &Config) -> Result<DataDir> {
+        let (path, node, chosen) = (config.data_dir.clone(), config.node, config.cluster);
         let context = format!("cannot use the data directory {}", path.display());
         let job = {
             let disk = disk.clone();
@@ -54,28 +48,56 @@ impl DataDir {
                     }
                     _ => error.into(),
                 })?;
-                let identity = identify(&*disk, &path, node).await?;
-                anyhow::Ok(DataDir { disk, path, created, identity, _lock })
+                let identity = Identity::read(&*disk, &path).await?;
+                match &identity {
+                    Some(identity) => identity.check(node, chosen)?,
+                    None => check_is_unused(&*disk, &path).await?,
+                }
+                let chosen_cluster = identity.as_ref().map(|identity| identity.cluster).or(chosen);
+                anyhow::Ok(DataDir { disk, path, created, node, identity, chosen_cluster, _lock })
             }
         };
         disk::run(&disk, job).await.context(context)
     }
 
-    /// Marks a new directory as this node's, once its cluster is known.
-    pub async fn claim(&mut self, node: NodeId, new: Identity) -> Result<Identity> {
-        if self.identity.is_none() {
-            let (format, version) = FORMAT;
-            let (cluster, directory) = (new.cluster, Base64Uuid(new.directory));
-            let text = format!("{format}={version}\ncluster.id={cluster}\nnode.id={node}\ndirectory.id={directory}\n");
-            let (disk, file) = (self.disk.clone(), self.path.join(IDENTITY_FILE));
-            let job = async move { disk::replace_file(&*disk, &file, text.as_bytes()).await };
-            disk::run(&self.disk, job).await.with_context(|| format!("cannot write to {}", self.path.display()))?;
+    /// The cluster that this directory has been a part of.
+    pub(super) fn joined_cluster(&self) -> Option<ClusterId> {
+        self.identity.as_ref().filter(|identity| identity.founders.is_none()).map(|identity| identity.cluster)
+    }
+
+    /// What formatting put in place of the configured peers, for the first start.
+    pub(super) fn first_seeds(&self) -> Option<Seeds> {
+        self.identity.as_ref()?.founders.as_ref()?.seeds()
+    }
+
+    /// Records a cluster for a new directory to found or join.
+    pub async fn format(&mut self, cluster: ClusterId, directory: Uuid, founders: Founders) -> Result<()> {
+        ensure!(self.identity.is_none(), "{} is already formatted", self.path.display());
+        self.write(Identity { cluster, node: self.node, directory, founders: Some(founders) }).await
+    }
+
+    /// Marks the directory as this node's, once it has joined its cluster. `directory` is its id if it has none.
+    pub(super) async fn claim(&mut self, cluster: ClusterId, directory: Uuid) -> Result<()> {
+        if self.joined_cluster().is_none() {
+            let directory = self.identity.as_ref().map_or(directory, |formatted| formatted.directory);
+            let identity = Identity { cluster, node: self.node, directory, founders: None };
+            // A first start that was cut short may have left the metadata of another.
+            let checked = identity.check(self.node, self.chosen_cluster);
+            checked.with_context(|| format!("cannot use the data directory {}", self.path.display()))?;
+            self.write(identity).await?;
         }
-        Ok(*self.identity.get_or_insert(new))
+        Ok(())
+    }
+
+    async fn write(&mut self, identity: Identity) -> Result<()> {
+        let (disk, path, written) = (self.disk.clone(), self.path.clone(), identity.clone());
+        disk::run(&self.disk, async move { written.write(&*disk, &path).await }).await?;
+        self.identity = Some(identity);
+        Ok(())
     }
 
     /// After a refusal to start, takes back the directories that were made only to be locked.
-    pub async fn abandon(self) {
+    pub(super) async fn abandon(self) {
         let DataDir { disk, created, .. } = self;
         disk::run(&disk.clone(), async move {
             for dir in created {
@@ -88,27 +110,15 @@ impl DataDir {
     }
 }
 
-async fn identify(disk: &dyn Disk, path: &Path, node: NodeId) -> Result<Option<Identity>> {
-    let Some(bytes) = disk::read_file(disk, &path.join(IDENTITY_FILE)).await? else {
-        // A first start that was cut short leaves the quorum's files, or half of the identity file.
-        let is_harmless = |name: &str| {
-            [QUORUM_DIR, "lost+found"].contains(&name) || name.starts_with(IDENTITY_FILE) || name.starts_with('.')
-        };
-        if let Some(name) = disk.list(path).await?.iter().find(|name| !is_harmless(name)) {
-            bail!("it holds {name:?} and no {IDENTITY_FILE}, so it is not Logboom's; use an empty directory");
-        }
-        return Ok(None);
+async fn check_is_unused(disk: &dyn Disk, path: &Path) -> Result<()> {
+    // A first start that was cut short leaves the quorum's files, or half of the identity file.
+    let is_harmless = |name: &str| {
+        [QUORUM_DIR, "lost+found"].contains(&name) || name.starts_with(identity::FILE) || name.starts_with('.')
     };
-    let file = Properties::parse(&bytes).with_context(|| format!("its {IDENTITY_FILE} is damaged"))?;
-    match file.get(FORMAT.0) {
-        Some(version) if version == FORMAT.1 => {}
-        Some(version) => bail!("it is in format {version:?}, which this release does not know; run a newer Logboom"),
-        None => bail!("it is not Logboom's, and may be Apache Kafka's; use an empty directory"),
+    match disk.list(path).await?.iter().find(|name| !is_harmless(name)) {
+        Some(name) => {
+            bail!("it holds {name:?} and no {}, so it is not Logboom's; use an empty directory", identity::FILE)
+        }
+        None => Ok(()),
     }
-    let uuid = |name: &str| file.get(name)?.parse().ok().map(|Base64Uuid(uuid)| uuid);
-    let read = || Some((NodeId(file.get("node.id")?.parse().ok()?), uuid("cluster.id")?, uuid("directory.id")?));
-    let (owner, cluster, directory) =
-        read().with_context(|| format!("its {IDENTITY_FILE} is damaged; restore that file, or empty the directory"))?;
-    ensure!(owner == node, "it belongs to node {owner}, not node {node}; use that node id, or another directory");
-    Ok(Some(Identity { cluster: ClusterId(cluster), directory }))
 }

@@ -4,6 +4,7 @@
 //! lock, agreement with the peers, and only then files.
 
 mod data_dir;
+mod identity;
 mod peers;
 mod ports;
 
@@ -11,7 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use data_dir::{DataDir, Identity, QUORUM_DIR};
+pub use data_dir::DataDir;
+use data_dir::QUORUM_DIR;
+pub use identity::{Founders, Identity};
 use logboom_client::env::Env;
 use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Request};
 use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
@@ -80,15 +83,16 @@ impl Node {
         };
         let (endpoints, peer_address) = open_ports(&config, Arc::new(peers)).await?;
 
-        let mut data_dir = DataDir::open(disk.clone(), config.data_dir.clone(), config.node).await?;
+        let mut data_dir = DataDir::open(disk.clone(), &config).await?;
         let caller = Caller::new(handshake.clone(), control.clone());
         let is_agreed = |name: &str| Setting::of_broker(name).is_some_and(Setting::is_agreed);
         let quorum_config = QuorumConfig {
             node: config.node,
             address: peer_address.clone(),
-            seeds: config.network.seeds.clone(),
+            seeds: data_dir.first_seeds().unwrap_or_else(|| config.network.seeds.clone()),
             may_vote: config.may_vote,
-            cluster_id: data_dir.identity.map(|identity| identity.cluster),
+            cluster_id: data_dir.joined_cluster(),
+            chosen_cluster_id: data_dir.chosen_cluster,
             dir: config.data_dir.join(QUORUM_DIR),
             defaults: config.file.clone().into_iter().filter(|(name, _)| is_agreed(name)).collect(),
             seed: env.random.next(),
@@ -103,7 +107,7 @@ impl Node {
                 }
             };
         let cluster = quorum.cluster_id();
-        data_dir.claim(config.node, Identity { cluster, directory: Uuid::from_u128(env.random.next()) }).await?;
+        data_dir.claim(cluster, Uuid::from_u128(env.random.next())).await?;
 
         let mut node = Node { quorum: quorum.clone(), broker: None, faults: JoinSet::new(), _data_dir: data_dir };
         node.faults.spawn(quorum_failure(quorum.clone()));
@@ -232,7 +236,7 @@ async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endp
         if takes.clients {
             endpoints.push(Endpoint { listener: port.name.to_string(), host: address.host, port: address.port });
         }
-        port.serve(takes, peers.clone());
+        port.serve(takes, config.max_idle, peers.clone());
     }
     Ok((endpoints, peer_address))
 }

@@ -52,12 +52,12 @@ impl Port {
         Ok(Port { name: listener.name.as_str().into(), advertised, socket, runtime: runtime.clone() })
     }
 
-    pub fn serve(self, takes: Takes, peers: Arc<PeerServer>) {
+    pub fn serve(self, takes: Takes, max_idle: Duration, peers: Arc<PeerServer>) {
         self.runtime.spawn(async move {
             loop {
                 match self.socket.accept().await {
                     Ok((stream, from)) => {
-                        _ = tokio::spawn(route(stream, from, self.name.clone(), takes, peers.clone()))
+                        _ = tokio::spawn(route(stream, from, self.name.clone(), takes, max_idle, peers.clone()))
                     }
                     Err(error) => {
                         warn!("cannot accept a connection on {}: {error}", self.name);
@@ -74,10 +74,11 @@ async fn route(
     from: SocketAddr,
     listener: Arc<str>,
     takes: Takes,
+    max_idle: Duration,
     peers: Arc<PeerServer>,
 ) {
     let mut start = [0; 4];
-    let read = tokio::time::timeout(api::MAX_IDLE, stream.read_exact(&mut start)).await;
+    let read = tokio::time::timeout(max_idle, stream.read_exact(&mut start)).await;
     if let Err(error) = read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         return debug!("{from} left without a request: {error}");
     }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD, URL_SAFE_NO_PAD};
+use base64::{Engine, alphabet};
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -85,7 +85,9 @@ impl FromStr for Base64Uuid {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let uuid = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| Uuid::from_slice(&bytes).ok());
+        // Java drops the last character's spare bits, and cluster ids that were typed by hand often have some set.
+        let lenient = GeneralPurpose::new(&alphabet::URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
+        let uuid = lenient.decode(text).ok().and_then(|bytes| Uuid::from_slice(&bytes).ok());
         uuid.map(Base64Uuid).ok_or_else(|| format!("{text:?} is not a UUID in 22 characters of Base64"))
     }
 }

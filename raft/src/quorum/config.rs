@@ -19,6 +19,8 @@ pub struct QuorumConfig {
     pub may_vote: bool,
     /// The cluster that the data directory belongs to. With one, a node that has lost its store never founds another.
     pub cluster_id: Option<ClusterId>,
+    /// The id that an operator has chosen. The node founds or joins no cluster with another.
+    pub chosen_cluster_id: Option<ClusterId>,
     /// The store's directory.
     pub dir: PathBuf,
     /// The settings that apply to the whole cluster while this node is the active controller.

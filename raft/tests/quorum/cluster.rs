@@ -100,6 +100,7 @@ impl Cluster {
             seeds,
             may_vote: true,
             cluster_id: None,
+            chosen_cluster_id: None,
             dir: DIR.into(),
             defaults: BTreeMap::new(),
             seed: self.random.random(),

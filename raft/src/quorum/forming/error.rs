@@ -41,6 +41,12 @@ pub enum StartError {
     OtherCluster { ours: ClusterId, theirs: ClusterId, address: String },
 
     #[error(
+        "this node was given the cluster id {ours}, but the peer at {address:?} belongs to cluster {theirs}; \
+         give every node the same id, in CLUSTER_ID or when formatting it"
+    )]
+    OtherClusterChosen { ours: ClusterId, theirs: ClusterId, address: String },
+
+    #[error(
         "the metadata in {dir:?} is damaged ({damage}), and there is no peer to rebuild it from; \
          restore the data directory from a backup, or start afresh with an empty one"
     )]

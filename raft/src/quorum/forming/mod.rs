@@ -1,7 +1,7 @@
 //! How a starting node finds its cluster.
 //!
 //! The node asks its peers for their [`Status`] in rounds, and [`rules`] turns each round's answers into a step. There
-//! is no format step, so the danger is a second cluster forming beside the first. Hence forming needs *every* listed
+//! need be no format step, so the danger is a second cluster forming beside the first. Hence forming needs *every* listed
 //! voter to say that it has never belonged to one:
 //!
 //! 1. A voter that finds all the others forming with the same list writes the id of its store. It is now *ready*.
@@ -70,7 +70,7 @@ pub async fn find_cluster(
         search.starter.check(&answers)?;
         return Ok(Admitted { cluster, store });
     }
-    let cluster = search.form_or_join(ClusterId(random_uuid(random))).await?;
+    let cluster = search.form_or_join(config.chosen_cluster_id.unwrap_or(ClusterId(random_uuid(random)))).await?;
     let store = open().await.map_err(StartError::disk)?;
     Ok(Admitted { cluster, store: store.ok_or_else(|| StartError::disk("the new store has vanished"))? })
 }

@@ -93,11 +93,16 @@ impl<'a> Starter<'a> {
     /// Finds what forbids starting, with or without a store.
     pub fn check(&self, answers: &Answers) -> Result<(), StartError> {
         // One stray node among the peers must not keep the others from starting.
-        if let Some(ours) = self.member_of.or(self.config.cluster_id)
+        let belongs_to = self.member_of.or(self.config.cluster_id);
+        if let Some(ours) = belongs_to.or(self.config.chosen_cluster_id)
             && !self.others(answers).any(|(_, status)| status.cluster() == Some(ours))
             && let Some((address, theirs)) = self.others(answers).find_map(|(at, it)| Some((at, it.cluster()?)))
         {
-            return Err(StartError::OtherCluster { ours, theirs, address: address.clone() });
+            let address = address.clone();
+            return Err(match belongs_to {
+                Some(_) => StartError::OtherCluster { ours, theirs, address },
+                None => StartError::OtherClusterChosen { ours, theirs, address },
+            });
         }
         match self.others(answers).find(|(_, status)| status.process.node == self.me.node) {
             Some((address, _)) => Err(StartError::NodeIdInUse { node: self.me.node, address: address.clone() }),
@@ -108,7 +113,8 @@ impl<'a> Starter<'a> {
     /// For a node whose store belongs to no cluster yet.
     pub fn next_step(&self, answers: &Answers) -> Result<Step, StartError> {
         self.check(answers)?;
-        let wanted = |cluster: &ClusterId| self.config.cluster_id.is_none_or(|ours| ours == *cluster);
+        let ours = self.config.cluster_id.or(self.config.chosen_cluster_id);
+        let wanted = |cluster: &ClusterId| ours.is_none_or(|ours| ours == *cluster);
         let clusters: BTreeSet<_> = self.others(answers).filter_map(|(_, it)| it.cluster()).filter(wanted).collect();
         if clusters.len() > 1 {
             return Ok(Step::Wait(format!("the peers to agree on a cluster; they belong to {}", list(clusters))));
