@@ -58,7 +58,7 @@ impl Loaded {
         patiently(&format!("every client gets on after {event}"), self.workload.progress()).await;
         let writes = self.workload.take_longest_pause(|role| matches!(role, Role::Produce { .. }));
         let commits = self.workload.take_longest_pause(|role| matches!(role, Role::Commit { .. }));
-        println!("{event}: writes paused for {writes:.0?}, commits for {commits:.0?}");
+        println!("{event}: writes paused for {} ms, commits for {} ms", writes.as_millis(), commits.as_millis());
     }
 
     /// Signals each node in turn, the controller first, and lets it back in before the next.

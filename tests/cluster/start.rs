@@ -46,7 +46,7 @@ async fn three_nodes_take_a_write_from_nothing() {
     let began = Instant::now();
     cluster.nodes.iter_mut().for_each(Node::start);
     assert_eq!(first_write(cluster.addresses()).await, 0);
-    println!("from nothing to the first acks=all write: {:.0?}", began.elapsed());
+    println!("from nothing to the first acks=all write: {} ms", began.elapsed().as_millis());
     assert_eq!(cluster.client().describe_topic("first").await.unwrap().partitions[0].replica_nodes.len(), 3);
 }
 

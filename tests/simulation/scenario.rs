@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use kafka_protocol::ResponseError::{InvalidPartitions, TopicAlreadyExists};
+use kafka_protocol::ResponseError::{self, InvalidPartitions, InvalidReplicationFactor, TopicAlreadyExists};
 use kafka_protocol::messages::MetadataRequest;
 use logboom_client::records::record;
 use logboom_client::{Acks, Client, Error, NewTopic, Options, Producer, TopicPartition};
@@ -114,7 +114,7 @@ async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPar
     while !healed.get() {
         let name = format!("kept-{}", kept.len());
         create(&patient, NewTopic::new(&name)).await?;
-        unless_done(patient.grow_topic(&name, 2).await, InvalidPartitions)?;
+        place(InvalidPartitions, async || patient.grow_topic(&name, 2).await).await?;
         let added = TopicPartition::new(name, 1);
         kept.push((added.clone(), write(&patient, added).await?));
 
@@ -130,12 +130,18 @@ async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPar
 }
 
 async fn create(client: &Client, topic: NewTopic) -> Result<(), Error> {
-    unless_done(client.create_topic(topic).await.map(drop), TopicAlreadyExists)
+    place(TopicAlreadyExists, async || client.create_topic(topic.clone()).await.map(drop)).await
 }
 
-/// An earlier attempt, whose reply was lost, may have done the work.
-fn unless_done(result: Result<(), Error>, done: kafka_protocol::ResponseError) -> Result<(), Error> {
-    result.or_else(|error| if error.code() == Some(done) { Ok(()) } else { Err(error) })
+/// Makes a change that places replicas. `done` means that an earlier attempt, whose reply was lost, did the work.
+async fn place(done: ResponseError, attempt: impl AsyncFn() -> Result<(), Error>) -> Result<(), Error> {
+    poll(async || match attempt().await {
+        Err(error) if error.code() == Some(done) => Some(Ok(())),
+        // As in Kafka, this is the answer while too few brokers are up.
+        Err(error) if error.code() == Some(InvalidReplicationFactor) => None,
+        result => Some(result),
+    })
+    .await
 }
 
 async fn write(client: &Client, partition: TopicPartition) -> Result<i64, Error> {
