@@ -1,4 +1,4 @@
-//! The worker that makes the queued changes on disk, in order and in groups.
+//! The worker that makes the queued changes on disk, in groups, and each log's in order.
 //!
 //! Two rules keep recovery simple. A log's files are created, cut or removed only after the journal has recorded that
 //! they will be. And the journal records a state of those files only after they are synced.
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
+use super::backlog::{self, Backlog, SLOW_CHANGES_PER_TURN};
 use super::cache::Cache;
 use super::checkpoint::{Checkpoint, Running, Schedule};
 use super::journal::{Entry, Journal};
@@ -36,6 +37,7 @@ pub struct Committer {
     /// The logs with appends for the next commit.
     staged: Vec<(LogKey, Route)>,
     advanced: Vec<PartitionId>,
+    backlog: Backlog,
     write_behind: WriteBehind,
     schedule: Schedule,
     checkpoint: Option<Running>,
@@ -66,6 +68,7 @@ impl Committer {
             logs: logs.into_iter().map(|log| (log.key, log)).collect(),
             staged: Vec::new(),
             advanced: Vec::new(),
+            backlog: Backlog::default(),
             write_behind: WriteBehind::default(),
             schedule: Schedule::default(),
             checkpoint: None,
@@ -84,10 +87,11 @@ impl Committer {
     async fn serve(&mut self) -> io::Result<()> {
         let mut commands = Vec::new();
         while !self.stopped {
-            self.queue.take(&mut commands, self.write_behind.is_idle()).await;
+            self.queue.take(&mut commands, self.write_behind.is_idle() && self.backlog.is_empty()).await;
             for command in commands.drain(..) {
                 self.obey(command).await?;
             }
+            self.work_off_backlog(SLOW_CHANGES_PER_TURN).await?;
             let touched = self.staged.len();
             self.commit().await?;
             if self.checkpoint.is_none() && !self.stopped && (self.schedule.is_due() || self.journal.is_lap_full()) {
@@ -103,12 +107,17 @@ impl Committer {
         match command {
             Command::Create(log) => drop(self.logs.insert(log.key, *log)),
             Command::Change(..) if self.closing => {}
-            Command::Change(key, change) => self.change(key, change).await?,
+            Command::Change(key, change) => {
+                if let Some(change) = self.backlog.offer(&self.logs[&key], change) {
+                    self.change(key, change).await?;
+                }
+            }
             Command::Tick => {
                 self.write_behind.make_all_due();
                 self.schedule.ticks += u32::from(self.ticking);
             }
             Command::Checkpoint(purpose, waiter) => {
+                self.work_off_backlog(usize::MAX).await?;
                 match purpose {
                     Purpose::Open => self.sweep_all(),
                     Purpose::ForgetLosses => self.logs.values_mut().for_each(|log| log.loss = None),
@@ -122,6 +131,16 @@ impl Committer {
                 self.finish_checkpoint().await?;
             }
             Command::Abandon => self.stopped = true,
+        }
+        Ok(())
+    }
+
+    async fn work_off_backlog(&mut self, mut slow_changes: usize) -> io::Result<()> {
+        while slow_changes > 0
+            && let Some((key, change)) = self.backlog.pop()
+        {
+            slow_changes -= usize::from(backlog::is_slow(&self.logs[&key], &change));
+            self.change(key, change).await?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@
 //! The committer takes all queued changes at once and makes them durable together. Small appends go to the journal, in
 //! one write and one sync, and reach their segments later. A checkpoint syncs the segments and frees the journal.
 
+mod backlog;
 mod cache;
 mod checkpoint;
 mod committer;

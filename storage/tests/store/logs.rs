@@ -169,6 +169,36 @@ async fn a_commit_costs_what_the_manual_says() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cutting_or_deleting_many_logs_does_not_hold_up_another() {
+    const MANY: i32 = 200;
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let create = |id, index| rig.store.create(partition(id, index), "t", LogConfig::default());
+    let mut bystander = create(1, MANY);
+    let mut logs: Vec<_> = (0..MANY).map(|index| create(1, index)).collect();
+    for log in &mut logs {
+        rig.write(log, 0..2).await;
+    }
+    let mut syncs_before_a_write = async || {
+        let before = disk.syncs();
+        rig.write(&mut bystander, [0]).await;
+        disk.syncs() - before
+    };
+    logs.iter_mut().for_each(|log| log.truncate(Offset(1)));
+    assert!(syncs_before_a_write().await < MANY as u64);
+    rig.checkpoint().await;
+    logs.into_iter().for_each(Log::delete);
+    let mut successor = create(2, MANY - 1);
+    let appended = append(&mut successor, batch(&[7], 100, None), EPOCH);
+    assert!(syncs_before_a_write().await < MANY as u64);
+
+    rig.store.close().await.unwrap();
+    let rig = Rig::open(&disk).await;
+    assert_eq!(rig.logs.iter().map(Log::id).collect::<Vec<_>>(), [partition(1, MANY), successor.id()]);
+    assert_eq!(read_all(&rig.logs[1]).await, [appended]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn bulk_data_is_written_once_and_an_idle_store_does_nothing() {
     let disk = SimDisk::new(0);
     let rig = Rig::open_with(Arc::new(disk.clone()), path(""), StoreOptions::default()).await;
