@@ -52,7 +52,8 @@ impl Promise {
     /// Checks the epoch of a batch found in the files, which its CRC does not cover. If it is right, adds the batch to
     /// `summary` unless it is in there already, and returns about when it was written.
     fn accept(&self, batch: &Batch, summary: &mut Summary) -> Option<Timestamp> {
-        let (epoch, now) = (Some(batch.leader_epoch()), self.snapshot.clock.or(batch.max_timestamp()));
+        // A buffered log's clock is that of its last snapshot, which may be days older than the batch.
+        let (epoch, now) = (Some(batch.leader_epoch()), self.snapshot.clock.max(batch.max_timestamp()));
         let recorded = self.epochs.before(batch.end_offset()).filter(|_| batch.end_offset() <= self.synced);
         let is_new = batch.base_offset() >= summary.end;
         if (recorded.is_some() && epoch != recorded) || (is_new && epoch < summary.epochs.last()) {

@@ -199,6 +199,24 @@ async fn cutting_or_deleting_many_logs_does_not_hold_up_another() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_producer_that_woke_an_idle_buffered_log_is_not_taken_for_idle_after_a_crash() {
+    const EXPIRY_MS: i64 = 1000;
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let mut log = rig.create(1, buffered());
+    rig.write(&mut log, [0]).await;
+    let later = Timestamp(NOW.0 + 2 * EXPIRY_MS);
+    let send = |log: &mut Log| log.append_as_leader(batch(&[later.0], 100, Some((9, 0, 0))), EPOCH, later).unwrap();
+    send(&mut log);
+    rig.stored(&log).await;
+    disk.kill();
+
+    let log = &mut Rig::open(&disk).await.logs[0];
+    log.enforce_retention(later, EXPIRY_MS);
+    assert!(matches!(send(log), Appended::Duplicate { base: Offset(1), .. }));
+}
+
+#[tokio::test(start_paused = true)]
 async fn bulk_data_is_written_once_and_an_idle_store_does_nothing() {
     let disk = SimDisk::new(0);
     let rig = Rig::open_with(Arc::new(disk.clone()), path(""), StoreOptions::default()).await;
