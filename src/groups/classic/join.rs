@@ -18,6 +18,9 @@ pub(super) const MAX_INVITED: usize = 10_000;
 /// The most assignment strategies that one member may offer. Stock clients offer up to four.
 pub(super) const MAX_PROTOCOLS: usize = 100;
 
+/// A rebalance timeout may be zero, and a rebalance that nobody joins must not be extended in a busy loop.
+const MIN_EXTENSION: Duration = Duration::from_secs(1);
+
 /// A JoinGroup request.
 pub struct Join {
     pub member_id: Arc<str>,
@@ -225,7 +228,7 @@ impl Group {
         let joined = self.member_ids(Member::has_joined);
         if joined.is_empty() && !self.members.is_empty() {
             // Nobody is here to lead. Wait for a static member to return, or for the last to time out.
-            let deadline = self.members.values().map(Member::deadline).max().unwrap_or(now);
+            let deadline = now + self.rebalance_timeout().max(MIN_EXTENSION);
             self.state = State::Preparing { deadline, gathering_until: None };
             return;
         }

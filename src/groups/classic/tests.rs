@@ -26,6 +26,8 @@ struct Story {
     group: Group,
     config: GroupConfig,
     now: Instant,
+    /// The session timeout of those who join from now on.
+    session: u64,
     joins: Parked<Joined>,
     syncs: Parked<Synced>,
     last_stored: Generation,
@@ -44,7 +46,7 @@ impl Story {
         };
         let (now, last_stored) = (Instant::now(), Generation::default());
         let group = Group::restore("g".into(), &last_stored, now);
-        Story { group, config, now, joins: Vec::new(), syncs: Vec::new(), last_stored }
+        Story { group, config, now, session: SESSION, joins: Vec::new(), syncs: Vec::new(), last_stored }
     }
 
     /// Generation 1, led by the first of `members`. Each is assigned its own id in capitals.
@@ -67,7 +69,7 @@ impl Story {
             instance_id: instance_id.map(Arc::from),
             client_id: "client".into(),
             client_host: "/host".into(),
-            session_timeout: Duration::from_secs(SESSION),
+            session_timeout: Duration::from_secs(self.session),
             rebalance_timeout: Duration::from_secs(REBALANCE),
         };
         let protocols = protocols.iter().map(|protocol| {
@@ -424,6 +426,23 @@ fn a_rebalance_with_only_absent_static_members_waits_for_their_sessions() {
     story.expect(&[]);
     story.wait(SESSION);
     story.expect(&["store 2:"]);
+}
+
+#[test]
+fn a_static_member_that_returns_waits_one_rebalance_timeout_for_the_others_and_not_their_sessions() {
+    let mut story = Story::stable(&["a@one", "b@two", "c"]);
+    story.session = 30 * REBALANCE;
+    for (name, answer) in [("d@one", "d@one joined 1"), ("e@two", "e@two joined 1")] {
+        story.arrive(name);
+        story.transcript();
+        story.stored(Ok(()));
+        assert!(story.transcript()[0].starts_with(answer));
+    }
+    assert_eq!(story.leave("c"), Ok(()));
+    story.wait(REBALANCE);
+    story.arrive("f@one");
+    story.wait(REBALANCE);
+    story.expect(&["f@one joined 2 with range under f, sees [e, f]"]);
 }
 
 #[test]
