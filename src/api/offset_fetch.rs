@@ -58,15 +58,19 @@ impl Reader<'_> {
         if let Some(topics) = &asked.topics {
             return topics.iter().map(|topic| self.topic(group, topic)).collect();
         }
-        let all: Vec<_> = group.into_iter().flat_map(StoredGroup::offsets).collect();
-        let topics = all.chunk_by(|a, b| a.partition.topic == b.partition.topic).map(|offsets| {
-            let partitions = offsets.iter().map(|offset| self.partition(offset.partition.index, Some(*offset)));
-            Ok(OffsetFetchResponseTopics::default()
-                .with_name(text(offsets[0].topic))
-                .with_topic_id(offsets[0].partition.topic.0)
-                .with_partitions(partitions.collect::<Result<_, _>>()?))
-        });
-        topics.collect()
+        // One offset at a time, so that the work ends with the room, however often a request names a large group.
+        let mut topics: Vec<OffsetFetchResponseTopics> = Vec::new();
+        for offset in group.into_iter().flat_map(StoredGroup::offsets) {
+            let (id, partition) = (offset.partition.topic.0, self.partition(offset.partition.index, Some(offset))?);
+            match topics.last_mut().filter(|topic| topic.topic_id == id) {
+                Some(topic) => topic.partitions.push(partition),
+                None => {
+                    let topic = OffsetFetchResponseTopics::default().with_name(text(offset.topic)).with_topic_id(id);
+                    topics.push(topic.with_partitions(vec![partition]));
+                }
+            }
+        }
+        Ok(topics)
     }
 
     fn topic(

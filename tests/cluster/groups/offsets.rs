@@ -205,3 +205,24 @@ async fn commits_and_fetches_have_a_size_limit() {
     }
     assert_eq!(tool.fetch(&partition, Some(&[0; 30_000])).await, Err(InvalidRequest));
 }
+
+#[tokio::test]
+async fn a_fetch_that_names_a_large_group_over_and_over_does_not_tie_the_node_up() {
+    const PARTITIONS: i32 = 10_000;
+    let cluster = Cluster::start(1, &[]).await;
+    let partition = cluster.topic(|topic| topic.partitions(PARTITIONS)).await;
+    let tool = Member::of(&cluster, "").await;
+    let mut commit = tool.commit_request(&partition, 1);
+    let partitions = &mut commit.topics[0].partitions;
+    *partitions = (0..PARTITIONS).map(|index| partitions[0].clone().with_partition_index(index)).collect();
+    partitions[0].committed_metadata = Some(text(&"m".repeat(4096)));
+    assert_eq!(error(tool.send(&commit).await.topics[0].partitions[0].error_code), None);
+
+    // The first entry uses up the reply's room, so the others should cost next to nothing.
+    let whole = OffsetFetchRequestGroup::default().with_group_id(tool.group.clone()).with_topics(None);
+    let heavy = OffsetFetchRequestTopics::default().with_topic_id(partition.topic_id);
+    let mut groups = vec![whole; 100_000];
+    groups[0].topics = Some(vec![heavy.with_partition_indexes(vec![0; 30_000])]);
+    let reply = tool.send(&OffsetFetchRequest::default().with_groups(groups)).await;
+    assert_eq!(reply.groups.iter().filter(|group| error(group.error_code) == Some(InvalidRequest)).count(), 100_000);
+}
