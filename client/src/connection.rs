@@ -42,9 +42,10 @@ struct Link {
     failure: Arc<OnceLock<String>>,
 }
 
-struct Outgoing {
-    frame: Bytes,
-    awaited: Option<Awaited>,
+enum Outgoing {
+    Request(Bytes, Option<Awaited>),
+    /// Is told once everything before it has been written.
+    Mark(oneshot::Sender<()>),
 }
 
 struct Awaited {
@@ -141,9 +142,17 @@ impl Connection {
         }
     }
 
-    /// For the one request that gets no reply: Produce with `acks=0`.
-    pub fn send_unanswered<R: Request>(&self, request: &R) -> Result<(), Error> {
-        self.link.queue(self.versions::<R>()?.max, request, None)
+    /// For the one request that gets no reply: Produce with `acks=0`. It is on its way when this returns, and the future
+    /// ends once the socket has taken all of it.
+    pub fn send_unanswered<R: Request>(&self, request: &R) -> impl Future<Output = Result<(), Error>> + Send + use<R> {
+        let (mark, reached) = oneshot::channel();
+        let queued = self.versions::<R>().and_then(|versions| self.link.queue(versions.max, request, None));
+        let queued = queued.and_then(|()| self.link.push(Outgoing::Mark(mark)));
+        let link = self.link.clone();
+        async move {
+            queued?;
+            reached.await.map_err(|_| link.disconnected())
+        }
     }
 
     /// Closes the socket for every clone, and fails the requests that await a reply.
@@ -162,7 +171,11 @@ impl Link {
         let correlation_id = self.next_correlation_id.fetch_add(1, Ordering::Relaxed);
         let frame = encode(correlation_id, &self.client_id, version, request)?;
         let awaited = reply.map(|reply| Awaited { correlation_id, reply });
-        self.outbox.try_send(Outgoing { frame, awaited }).map_err(|error| match error {
+        self.push(Outgoing::Request(frame, awaited))
+    }
+
+    fn push(&self, outgoing: Outgoing) -> Result<(), Error> {
+        self.outbox.try_send(outgoing).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => Error::Busy(self.address.clone()),
             mpsc::error::TrySendError::Closed(_) => self.disconnected(),
         })
@@ -233,7 +246,15 @@ async fn write_requests(
     written: &mpsc::Sender<Awaited>,
 ) -> io::Result<()> {
     let mut writer = BufWriter::new(writer);
-    while let Some(Outgoing { frame, awaited }) = outgoing.recv().await {
+    while let Some(next) = outgoing.recv().await {
+        let (frame, awaited) = match next {
+            Outgoing::Request(frame, awaited) => (frame, awaited),
+            Outgoing::Mark(mark) => {
+                writer.flush().await?;
+                let _ = mark.send(());
+                continue;
+            }
+        };
         if let Some(awaited) = awaited {
             written.send(awaited).await.expect("the receiver outlives the writer");
         }

@@ -35,7 +35,7 @@ async fn pipelined_writes_keep_their_order_whatever_their_acks() {
     for ((offset, value), acks) in (0..).zip(&values).zip([0, 1, -1].into_iter().cycle()) {
         let request = partition.produce_request(batch(&[value])).with_acks(acks);
         match acks {
-            0 => partition.connection.send_unanswered(&request).unwrap(),
+            0 => partition.connection.send_unanswered(&request).await.unwrap(),
             _ => replies.push((offset, partition.connection.send(&request))),
         }
     }
@@ -50,7 +50,7 @@ async fn a_failed_write_without_acks_closes_the_connection() {
     let cluster = Cluster::lone().await;
     let mut partition = cluster.topic(|topic| topic).await;
     partition.name.index = 99;
-    partition.connection.send_unanswered(&partition.produce_request(batch(&["lost"])).with_acks(0)).unwrap();
+    partition.connection.send_unanswered(&partition.produce_request(batch(&["lost"])).with_acks(0)).await.unwrap();
     eventually("the broker hangs up", async || partition.connection.is_closed().then_some(())).await;
 }
 

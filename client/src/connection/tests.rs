@@ -102,3 +102,13 @@ async fn dropping_the_connection_closes_the_socket() {
     drop(connection);
     assert_eq!(broker.0.read(&mut [0]).await.unwrap(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_not_written_until_the_socket_has_taken_all_of_it() {
+    let (connection, mut broker) = connect().await;
+    let more_than_fits = vec!["topic".to_owned(); 1000];
+    let mut written = std::pin::pin!(connection.send_unanswered(&crate::Topics::Creating(&more_than_fits).request()));
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(1), &mut written).await.is_err());
+    broker.request().await;
+    assert_eq!(written.await, Ok(()));
+}
