@@ -7,6 +7,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 use logboom_storage::BatchError;
 
+use crate::consumer::ConsumerError;
 use crate::{Address, ConfigError};
 
 /// After `Disconnected`, `TimedOut` and most retriable codes, the request may or may not have taken effect.
@@ -31,6 +32,8 @@ pub enum Error {
     Refused { code: ResponseError, message: Option<String> },
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Consumer(#[from] ConsumerError),
     /// A fetched batch that cannot be read.
     #[error(transparent)]
     Batch(#[from] BatchError),

@@ -164,7 +164,7 @@ pub(crate) fn advertised(host: &str, port: i32) -> Result<Address, Error> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     /// A reply about topic `t`, with a leader and an epoch for each partition.
@@ -175,6 +175,12 @@ mod tests {
         });
         let topic = MetadataResponseTopic::default().with_name(Some(text("t"))).with_topic_id(Uuid::from_u128(id));
         MetadataResponse::default().with_topics(vec![topic.with_partitions(partitions.rev().collect())])
+    }
+
+    pub fn metadata(id: u128, partitions: &[(i32, i32)]) -> Metadata {
+        let mut metadata = Metadata::default();
+        metadata.learn(Topics::All, reply(id, partitions), Instant::now()).unwrap();
+        metadata
     }
 
     fn leaders_after(replies: impl IntoIterator<Item = MetadataResponse>) -> Result<Vec<Option<i32>>, Error> {
