@@ -18,5 +18,5 @@ pub use cluster::{Image, SlotOwner};
 pub use ids::{BrokerEpoch, ClusterId, NodeId, PartitionEpoch, Slot, SlotEpoch, Version};
 pub use quorum::{
     CallError, Host, Inbox, MemberStatus, Quorum, QuorumConfig, QuorumStatus, Seeds, StartError, Tuning, Unavailable,
-    WriteError,
+    WriteError, describe_entry,
 };

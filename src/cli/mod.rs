@@ -8,7 +8,10 @@ mod common;
 
 mod completions;
 mod dev;
+mod dump_log;
+mod scripts;
 mod serve;
+mod storage;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -31,6 +34,11 @@ struct Cli {
 enum Command {
     Dev(dev::Dev),
     Serve(serve::Serve),
+    ServerStart(scripts::ServerStart),
+    ServerStop(scripts::ServerStop),
+    Link(scripts::Link),
+    Storage(storage::Storage),
+    DumpLog(dump_log::DumpLog),
 
     Completions(completions::Completions),
 }
@@ -40,6 +48,11 @@ impl Command {
         match self {
             Command::Dev(command) => command.run(),
             Command::Serve(command) => command.run(),
+            Command::ServerStart(command) => command.run(),
+            Command::ServerStop(command) => command.run(),
+            Command::Link(command) => command.run(),
+            Command::Storage(command) => command.run(),
+            Command::DumpLog(command) => command.run(),
 
             Command::Completions(command) => command.run(),
         }
@@ -49,7 +62,7 @@ impl Command {
     fn log_filter(&self) -> &'static str {
         match self {
             // The quorum tells its own story, in fewer words than openraft does.
-            Command::Dev(_) | Command::Serve(_) => "info,openraft=off",
+            Command::Dev(_) | Command::Serve(_) | Command::ServerStart(_) => "info,openraft=off",
             _ => "warn",
         }
     }

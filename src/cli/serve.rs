@@ -1,7 +1,7 @@
 //! `logboom serve`
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -56,10 +56,18 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
+        self.serve(self.config()?)
+    }
+
+    pub(super) fn config(&self) -> Result<Config> {
         let properties = self.properties()?;
         let secret = secret(&properties)?;
         let mut config = Config::new(properties)?;
         config.secret = secret;
+        Ok(config)
+    }
+
+    pub(super) fn serve(&self, mut config: Config) -> Result<()> {
         // Each connection and each open segment takes a descriptor, and the usual soft limit is only 1024.
         let limit = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
@@ -87,8 +95,7 @@ impl Serve {
     }
 
     fn properties(&self) -> Result<Properties> {
-        let mut properties = self.file.as_deref().map(Properties::read).transpose()?.unwrap_or_default();
-        properties.overlay_environment(std::env::vars_os())?;
+        let mut properties = file_and_variables(self.file.as_deref())?;
         let clients = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
         let listeners = match &self.peer_listen {
             None => clients,
@@ -108,6 +115,12 @@ impl Serve {
         properties.overlay(self.overrides.iter().cloned().collect());
         Ok(properties)
     }
+}
+
+pub(super) fn file_and_variables(file: Option<&Path>) -> Result<Properties> {
+    let mut properties = file.map(Properties::read).transpose()?.unwrap_or_default();
+    properties.overlay_environment(std::env::vars_os())?;
+    Ok(properties)
 }
 
 fn secret(properties: &Properties) -> Result<Option<Vec<u8>>> {

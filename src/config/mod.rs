@@ -71,6 +71,10 @@ pub struct Config {
 impl Config {
     pub const DEFAULT_LISTENERS: &str = "PLAINTEXT://127.0.0.1:9092";
 
+    pub fn seeds(&self) -> &Seeds {
+        &self.network.seeds
+    }
+
     pub fn new(properties: Properties) -> Result<Config> {
         let checked = check::check(&properties)?;
         let file = File(&checked);

@@ -38,7 +38,7 @@ pub enum Founders {
 }
 
 impl Founders {
-    pub(super) fn seeds(&self) -> Option<Seeds> {
+    pub fn seeds(&self) -> Option<Seeds> {
         match self {
             Founders::Configured => None,
             Founders::Standalone => Some(Seeds::Alone),
@@ -47,7 +47,8 @@ impl Founders {
     }
 
     pub fn listed(list: &str) -> Result<Founders> {
-        config::voters(list).map(|_| Founders::Listed(list.to_owned()))
+        ensure!(!config::voters(list)?.is_empty(), "the list is empty");
+        Ok(Founders::Listed(list.to_owned()))
     }
 }
 

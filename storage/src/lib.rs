@@ -21,6 +21,7 @@ pub mod codec;
 mod config;
 pub mod disk;
 mod ids;
+pub mod inspect;
 mod log;
 mod loss;
 mod segment;

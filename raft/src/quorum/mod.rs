@@ -57,6 +57,7 @@ pub use self::inbox::Inbox;
 use self::node::{Life, Node};
 pub use self::outbox::WriteError;
 pub use self::peers::{CallError, Host};
+pub use self::store::dump::describe_entry;
 use self::wire::Message;
 use crate::cluster::{Reply, Request};
 use crate::coordination::{Coordination, CoordinationRecord};

@@ -8,6 +8,7 @@ mod compression;
 mod record;
 #[cfg(test)]
 mod tests;
+mod unverified;
 mod validate;
 
 use std::fmt;
@@ -195,8 +196,7 @@ impl Batch {
     fn seal(&mut self) {
         let length = i32::try_from(self.size() - LEADER_EPOCH).expect("a batch is smaller than 2 GiB");
         self.set(LENGTH, length.to_be_bytes());
-        let crc = crc32c::crc32c_append(crc32c::crc32c(&self.header[ATTRIBUTES..]), &self.body);
-        self.set(CRC, crc.to_be_bytes());
+        self.set(CRC, self.actual_crc().to_be_bytes());
     }
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
 pub(crate) use files::{DELETED, OpenFiles, Unsynced, sweep};
-pub(crate) use index::TimeEntry;
+pub use index::{Entry, OffsetEntry, TimeEntry};
 pub use reader::ReadError;
 pub(crate) use reader::SegmentReader;
 pub(crate) use writer::Segments;
@@ -26,7 +26,7 @@ const INDEX_RANGE: u64 = i32::MAX as u64;
 
 /// The files of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Log,
     OffsetIndex,
     TimeIndex,

@@ -9,6 +9,7 @@
 //! Entries are purged only once a snapshot that covers them is on disk, and the head says so before they are deleted.
 //! So a crash leaves files that agree, and files that disagree are damaged.
 
+pub mod dump;
 mod log;
 mod machine;
 pub mod snapshot;
