@@ -12,6 +12,8 @@ mod log;
 mod produce;
 mod refusals;
 mod replication;
+mod scripts;
+mod settings;
 mod start;
 mod topics;
 mod versions;

@@ -1,18 +1,18 @@
 //! `kafka-server-stop.sh`
 
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::installation::{Installation, Roles, RunningNode};
 use crate::cli::common::{Reported, Stdout};
 
 /// Well above the time that a node allows its handover.
-const MAX_WAIT: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(10);
+const MAX_WAIT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 /// Stop the nodes that this installation's server-start began, and wait for them to end.
 #[derive(clap::Args)]
@@ -49,33 +49,30 @@ impl ServerStop {
 }
 
 fn stop(nodes: &[RunningNode], signal: Signal) -> Result<()> {
+    let mut processes = Vec::new();
     for node in nodes {
-        send(node, signal).with_context(|| format!("cannot stop node {}", node.about.node_id))?;
+        let id = node.about.node_id;
+        processes.extend(send(node, signal).with_context(|| format!("cannot stop node {id}"))?.map(|it| (id, it)));
     }
-    let deadline = Instant::now() + MAX_WAIT;
-    for node in nodes {
-        while node.pid()?.is_some() {
-            ensure!(
-                Instant::now() < deadline,
-                "node {} has not stopped; run this with SIGNAL=KILL",
-                node.about.node_id
-            );
-            std::thread::sleep(POLL);
-        }
+    for (id, process) in processes {
+        let ended = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&MAX_WAIT))? > 0;
+        ensure!(ended, "node {id} has not stopped; run this with SIGNAL=KILL");
     }
     Ok(())
 }
 
-fn send(node: &RunningNode, signal: Signal) -> Result<()> {
-    let Some(pid) = node.pid()? else { return Ok(()) };
-    // A pidfd stays with one process. If the lock is still held after it is opened, that process is the node.
-    let sent = match pidfd_open(pid, PidfdFlags::empty()) {
-        _ if node.pid()? != Some(pid) => Ok(()),
-        Ok(process) => pidfd_send_signal(process, signal),
-        // Old kernels and some sandboxes have none.
-        Err(_) => kill_process(pid, signal),
-    };
-    Ok(sent.or_else(|error| if error == Errno::SRCH { Ok(()) } else { Err(error) })?)
+/// Returns the process, unless it had ended already.
+fn send(node: &RunningNode, signal: Signal) -> Result<Option<OwnedFd>> {
+    let Some(pid) = node.pid()? else { return Ok(None) };
+    let process = pidfd_open(pid, PidfdFlags::empty());
+    // A pidfd stays with one process. If the lock is still held after it was opened, that process is the node.
+    if node.pid()? != Some(pid) {
+        return Ok(None);
+    }
+    match process.and_then(|process| pidfd_send_signal(&process, signal).map(|()| process)) {
+        Err(Errno::SRCH) => Ok(None),
+        sent => sent.map(Some).with_context(|| format!("cannot signal process {pid}")),
+    }
 }
 
 fn signal() -> Result<Signal> {
