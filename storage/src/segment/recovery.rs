@@ -1,6 +1,6 @@
 //! Finds out what a log's files hold after a restart.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::Path;
 
 use super::reader::SCAN_BYTES;
@@ -65,6 +65,24 @@ impl Segments {
             }
         }
         Ok(end)
+    }
+
+    /// After a scan that stopped at damage, copies what lies beyond to a file of its own. Good batches may follow the
+    /// bad one, and this may be their only copy.
+    pub async fn copy_rest(&self, disk: &dyn Disk, extension: &str) -> io::Result<()> {
+        let Some(last) = self.list.last() else { return Ok(()) };
+        let (path, taken) = (Kind::Log.path(&self.dir, last.base), last.size(Kind::Log));
+        let file = disk.open(&path).await?;
+        let size = file.size().await?;
+        if size > taken {
+            let copy = disk.create(&path.with_added_extension(format!("{taken}.{extension}"))).await?;
+            for position in (taken..size).step_by(SCAN_BYTES) {
+                copy.write_at(position - taken, &[IoSlice::new(&file.read_at(position, SCAN_BYTES).await?)]).await?;
+            }
+            copy.sync().await?;
+            disk.sync_dir(&self.dir).await?;
+        }
+        Ok(())
     }
 
     /// After a scan, writes the index entries that it rebuilt, and cuts off what the files hold beyond what it took.

@@ -58,6 +58,8 @@ pub struct Lap {
     pub salt: u64,
     pub number: u64,
     pub sequence: u64,
+    /// The synced sizes of the two files. They never shrink, so a shorter one has lost frames.
+    pub file_bytes: [u64; 2],
 }
 
 impl Lap {
@@ -115,9 +117,13 @@ impl Journal {
                 file.set_size(0).await?;
                 file.sync().await?;
             }
+            if file.size().await? == 0 {
+                file.write_at(0, &[IoSlice::new(&[0; BLOCK_BYTES])]).await?;
+                file.sync().await?;
+            }
             files.push((file.clone(), file.size().await?));
         }
-        let lap = Lap { salt, number: recovered.map_or(0, |lap| lap.next().number), sequence: 0 };
+        let lap = Lap { salt, number: recovered.map_or(0, |lap| lap.next().number), sequence: 0, file_bytes: [0; 2] };
         Ok(Journal { files, lap, position: 0, lap_bytes: size / 2, frame: vec![0; HEADER_BYTES] })
     }
 
@@ -133,7 +139,8 @@ impl Journal {
 
     /// Turns to the other file. The checkpoint at which the current lap began must be durable.
     pub fn begin_lap(&mut self) -> Lap {
-        (self.lap, self.position) = (self.lap.next(), 0);
+        let file_bytes = [0, 1].map(|file| self.files[file].1);
+        (self.lap, self.position) = (Lap { file_bytes, ..self.lap.next() }, 0);
         self.lap
     }
 
@@ -199,6 +206,7 @@ pub async fn replay(
         file.sync().await?;
         file.drop_cache().await?;
         let mut rest = file.read_at(0, file.size().await? as usize).await?;
+        intact &= rest.len() as u64 >= first.file_bytes[lap.file()];
         while !rest.is_empty() {
             let mut size = BLOCK_BYTES;
             if let Some((sequence, mut entries)) = lap.parse(&rest) {

@@ -23,7 +23,7 @@ use crate::log::{Epochs, Summary};
 use crate::segment::{DELETED, OpenFiles, Segments};
 use crate::{Batch, LogConfig, LossKind, Offset, StoreOptions, Timestamp};
 
-/// Given to the segments beyond the damage in a log, which may be the only copy of their records.
+/// Given to what lies beyond the damage in a log, which may be the only copy of its records.
 const DAMAGED: &str = "damaged";
 
 /// What the checkpoint and the journal say that a log holds.
@@ -182,6 +182,9 @@ async fn recover_log(
     let end = log.segments.scan(&*files.disk, from, limit, accept).await?;
     let damaged = promise.in_doubt || end < promise.synced;
 
+    if damaged {
+        log.segments.copy_rest(&*files.disk, DAMAGED).await?;
+    }
     log.segments.repair(files).await?;
     if end < log.summary.start {
         log.segments.list.clear();

@@ -95,6 +95,8 @@ async fn a_short_or_missing_segment_cuts_the_log_back_and_keeps_the_later_files(
     let rig = Rig::open(&disk).await;
     assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..7].to_vec(), vec![(LossKind::Damaged, 7)]));
     assert_eq!(names(&disk, "t-0", ".log.damaged").await, ["00000000000000000010.log.damaged"]);
+    let rest = disk.open(&segment_file(5, &format!("log.{}.damaged", 2 * BATCH_BYTES))).await.unwrap();
+    assert_eq!(rest.read_at(0, 100).await.unwrap(), batches[7].header()[..9]);
 
     disk.kill();
     disk.remove(&segment_file(0, "log")).await.unwrap();
@@ -168,6 +170,19 @@ async fn a_bad_journal_frame_is_damage_unless_it_is_the_last() {
         let rig = Rig::open(&disk).await;
         assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..end].to_vec(), lost));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_emptied_journal_is_damage() {
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let mut log = rig.create(1, LogConfig::default());
+    rig.write(&mut log, 0..1).await;
+    rig.checkpoint().await;
+    rig.write(&mut log, 1..3).await;
+    disk.power_cut();
+    disk.open(&path("journal.0")).await.unwrap().set_size(0).await.unwrap();
+    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 1)]);
 }
 
 #[tokio::test(start_paused = true)]
