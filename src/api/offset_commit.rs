@@ -41,7 +41,8 @@ fn read(
         let (index, epoch) = (partition.partition_index, partition.committed_leader_epoch);
         topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
-        if metadata.len() > broker.groups.max_offset_metadata_bytes() {
+        // Kafka counts as Java does.
+        if metadata.encode_utf16().count() > broker.groups.max_offset_metadata_bytes() {
             return Err(ResponseError::OffsetMetadataTooLarge);
         }
         let (offset, leader_epoch) = (Offset(partition.committed_offset), (epoch >= 0).then_some(LeaderEpoch(epoch)));

@@ -220,7 +220,7 @@ impl Group {
         if now < deadline && !(all_joined && (gathering_until.is_none() || self.members.is_empty())) {
             return;
         }
-        // A static member may be restarting. It keeps its place until its session ends.
+        // A static member may be restarting. It keeps its place, and has until the sync deadline to return.
         for id in self.member_ids(|member| !member.has_joined() && member.profile.instance_id.is_none()) {
             info!(group = ?self.id, member = ?id, "removing a member that did not join the rebalance in time");
             self.remove(&id);
