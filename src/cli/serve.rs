@@ -72,7 +72,8 @@ impl Serve {
         let limit = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        config.store.max_open_files = (descriptors / 4).clamp(512, 16_384) as usize;
+        config.store.max_open_files = (descriptors / 4).clamp(64, 16_384) as usize;
+        config.max_connections = config.max_connections.min((descriptors / 2) as usize);
 
         let platform = Platform { env: Env::real(), disk: Arc::new(RealDisk), control: control_thread()? };
         let runtime = data_plane()?;

@@ -38,6 +38,8 @@ pub struct Config {
     pub quorum: Tuning,
     /// Replaces every topic's `segment.bytes`, so that a simulation can have segments smaller than Kafka allows.
     pub segment_bytes_override: Option<u64>,
+    /// Of clients.
+    pub max_connections: usize,
 
     pub node: NodeId,
     /// The only cluster that this node may found or join.
@@ -126,6 +128,7 @@ impl Config {
             default_partitions: file.get("num.partitions"),
             default_replication_factor: file.optional("default.replication.factor"),
             max_request_bytes: file.get("socket.request.max.bytes"),
+            max_connections: file.get("max.connections"),
             max_idle: file.optional("connections.max.idle.ms").map_or(Duration::MAX, Duration::from_millis),
             max_fetch_bytes: file.get("fetch.max.bytes"),
             max_fetch_sessions: file.get("max.incremental.fetch.session.cache.slots"),

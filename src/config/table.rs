@@ -180,6 +180,9 @@ pub const SETTINGS: &[Setting] = &[
         "`log.retention.ms` in minutes."),
     node("log.roll.hours", Int(1), Some("168"),
         "`log.roll.ms` in hours."),
+    node("max.connections", Int(1), Some("2147483647"),
+        "The most client connections at once, and never more than half of the process's file descriptors, so that \
+         clients cannot leave the logs without any. Further ones are closed."),
     node("max.incremental.fetch.session.cache.slots", Int(0), Some("1000"),
         "The most fetch sessions that this broker keeps. A consumer without one names every partition in each fetch."),
     node("node.id", Int(0), None,

@@ -21,9 +21,9 @@ use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
 use logboom_storage::disk::Disk;
 use logboom_storage::{Opened, Store, StoreOptions};
 use peers::PeerServer;
-use ports::{Port, Takes};
+use ports::{Admission, Port, Takes};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -226,6 +226,7 @@ async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endp
         PeerPort::Own(listener) => Some((listener, Takes { clients: false, peers: true }, &peers.control)),
         _ => None,
     };
+    let admission = Arc::new(Admission { places: Semaphore::new(config.max_connections), max_idle: config.max_idle });
     let (mut endpoints, mut peer_address) = (Vec::new(), None);
     for (listener, takes, runtime) in clients.filter(|_| config.is_broker).chain(own) {
         let port = Port::open(&peers.handshake.env, listener, runtime).await?;
@@ -236,7 +237,7 @@ async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endp
         if takes.clients {
             endpoints.push(Endpoint { listener: port.name.to_string(), host: address.host, port: address.port });
         }
-        port.serve(takes, config.max_idle, peers.clone());
+        port.serve(takes, admission.clone(), peers.clone());
     }
     Ok((endpoints, peer_address))
 }

@@ -9,12 +9,13 @@ use logboom_client::Address;
 use logboom_client::env::{self, Env, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tracing::{debug, warn};
 
 use super::peers::PeerServer;
 use crate::api;
 use crate::config::Listener;
-use crate::peer::handshake::PREAMBLE;
+use crate::peer::handshake::{self, PREAMBLE};
 
 /// Accepting fails when descriptors run out, which trying again at once would not help.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -30,6 +31,13 @@ pub struct Port {
 pub struct Takes {
     pub clients: bool,
     pub peers: bool,
+}
+
+/// Shared by all of a node's ports.
+pub struct Admission {
+    /// One for each client.
+    pub places: Semaphore,
+    pub max_idle: Duration,
 }
 
 impl Port {
@@ -52,12 +60,19 @@ impl Port {
         Ok(Port { name: listener.name.as_str().into(), advertised, socket, runtime: runtime.clone() })
     }
 
-    pub fn serve(self, takes: Takes, max_idle: Duration, peers: Arc<PeerServer>) {
+    pub fn serve(self, takes: Takes, admission: Arc<Admission>, peers: Arc<PeerServer>) {
         self.runtime.spawn(async move {
             loop {
                 match self.socket.accept().await {
                     Ok((stream, from)) => {
-                        _ = tokio::spawn(route(stream, from, self.name.clone(), takes, max_idle, peers.clone()))
+                        _ = tokio::spawn(route(
+                            stream,
+                            from,
+                            self.name.clone(),
+                            takes,
+                            admission.clone(),
+                            peers.clone(),
+                        ))
                     }
                     Err(error) => {
                         warn!("cannot accept a connection on {}: {error}", self.name);
@@ -74,11 +89,14 @@ async fn route(
     from: SocketAddr,
     listener: Arc<str>,
     takes: Takes,
-    max_idle: Duration,
+    admission: Arc<Admission>,
     peers: Arc<PeerServer>,
 ) {
     let mut start = [0; 4];
-    let read = tokio::time::timeout(max_idle, stream.read_exact(&mut start)).await;
+    // Peers need no place, but must show at once what they are.
+    let place = admission.places.try_acquire().ok().filter(|_| takes.clients);
+    let patience = if place.is_some() { admission.max_idle } else { handshake::TIMEOUT };
+    let read = tokio::time::timeout(patience, stream.read_exact(&mut start)).await;
     if let Err(error) = read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         return debug!("{from} left without a request: {error}");
     }
@@ -86,6 +104,9 @@ async fn route(
         (true, Takes { peers: true, .. }) => peers.serve(stream, from, start[3]).await,
         (true, _) => {
             warn!("the peer at {from} dialled {listener}, which is for clients; its peer list needs the peer port")
+        }
+        (false, Takes { clients: true, .. }) if place.is_none() => {
+            warn!("closed the connection from {from}, as max.connections or half the file descriptors are in use")
         }
         (false, Takes { clients: true, .. }) => {
             if let Some(broker) = peers.broker.wait().await {

@@ -143,3 +143,20 @@ async fn a_client_that_closes_its_side_still_gets_its_reply() {
     assert_eq!(socket.read().await.unwrap().get_i32(), 7);
     assert_eq!(socket.read().await, None);
 }
+
+#[tokio::test]
+async fn a_connection_past_the_limit_is_closed_until_another_ends() {
+    let cluster = Cluster::start(1, &["max.connections=3"]).await;
+    let admitted = async || {
+        let mut socket = Socket::open(&cluster.addresses()[0]).await;
+        socket.write(&frame(&unframed(1, 0, &metadata_request(&[])))).await;
+        socket.read().await.map(|_| socket)
+    };
+    let mut open = Vec::new();
+    for _ in 0..3 {
+        open.push(eventually("a client is admitted", admitted).await);
+    }
+    assert!(admitted().await.is_none());
+    open.pop();
+    eventually("its place is free again", admitted).await;
+}
