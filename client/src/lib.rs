@@ -8,7 +8,7 @@
 //! It needs brokers that speak the protocol of Kafka 3.0 or later.
 
 mod address;
-mod admin;
+pub mod admin;
 mod client;
 pub mod config;
 mod connection;
@@ -25,7 +25,7 @@ pub mod serialization;
 mod tcp;
 
 pub use address::{Address, BadAddress};
-pub use admin::NewTopic;
+pub use admin::{Admin, NewTopic};
 pub use client::{Client, Leader, Options};
 pub use config::{ClientConfig, Config, ConfigError, nearest};
 pub use connection::Connection;

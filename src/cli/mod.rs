@@ -6,12 +6,18 @@
 #[allow(dead_code, unused_imports)]
 mod common;
 
+mod broker_api_versions;
 mod completions;
+mod configs;
+mod consumer_groups;
 mod dev;
 mod dump_log;
+mod get_offsets;
+mod metadata_quorum;
 mod scripts;
 mod serve;
 mod storage;
+mod topics;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -40,6 +46,12 @@ enum Command {
     Storage(storage::Storage),
     DumpLog(dump_log::DumpLog),
 
+    Topics(topics::Topics),
+    ConsumerGroups(consumer_groups::ConsumerGroups),
+    Configs(configs::Configs),
+    GetOffsets(get_offsets::GetOffsets),
+    MetadataQuorum(metadata_quorum::MetadataQuorum),
+    BrokerApiVersions(broker_api_versions::BrokerApiVersions),
     Completions(completions::Completions),
 }
 
@@ -54,6 +66,12 @@ impl Command {
             Command::Storage(command) => command.run(),
             Command::DumpLog(command) => command.run(),
 
+            Command::Topics(command) => command.run(),
+            Command::ConsumerGroups(command) => command.run(),
+            Command::Configs(command) => command.run(),
+            Command::GetOffsets(command) => command.run(),
+            Command::MetadataQuorum(command) => command.run(),
+            Command::BrokerApiVersions(command) => command.run(),
             Command::Completions(command) => command.run(),
         }
     }
@@ -86,4 +104,29 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        Cli::command().debug_assert();
+        for tool in Cli::command().get_subcommands() {
+            let help = tool.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
+            let start = format!("logboom {} ", tool.get_name());
+            let examples: Vec<_> = help.lines().filter_map(|line| Some(&line[line.find(&start)?..])).collect();
+            assert!(!examples.is_empty(), "`{start}--help` has no example");
+            for example in examples {
+                let words = shlex::split(example.trim_end_matches(')')).unwrap();
+                let own = words.iter().take_while(|word| !word.starts_with(['<', '>', '|']));
+                if let Err(error) = common::parse::<Cli>(own.map(Into::into).collect()) {
+                    panic!("{example}\n{error}");
+                }
+            }
+        }
+    }
 }

@@ -62,7 +62,7 @@ class Comparison:
         story += f"-- and on standard error:\n{done.stderr.decode(errors='replace')}"
         assert kafkas_status == done.returncode == status, story
         assert essence(ours, OUR_TWIN) == essence(kafkas, KAFKAS_TWIN), story
-        self._compared.add(line)
+        self._compared[line] = bool(ours.strip()) and not unordered
         return ours
 
     def ours(self, line, *, stdin=b""):

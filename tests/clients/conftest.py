@@ -88,8 +88,8 @@ def kafka_tools():
 
 @pytest.fixture(scope="session")
 def compared():
-    """Every command line that has printed the same with both tools so far."""
-    return set()
+    """Every command line that has been compared so far, and whether it printed something, in the same order."""
+    return {}
 
 
 @pytest.fixture

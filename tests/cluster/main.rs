@@ -15,6 +15,7 @@ mod replication;
 mod scripts;
 mod settings;
 mod start;
+mod tools;
 mod topics;
 mod versions;
 mod wire;

@@ -18,7 +18,9 @@ use crate::harness::*;
 const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32;
 
 fn create(topics: impl IntoIterator<Item = NewTopic>) -> CreateTopicsRequest {
-    CreateTopicsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(topics.into_iter().map(|it| it.0).collect())
+    CreateTopicsRequest::default()
+        .with_timeout_ms(TIMEOUT_MS)
+        .with_topics(topics.into_iter().map(|it| (&it).into()).collect())
 }
 
 /// `on` places the one partition that is added.

@@ -180,7 +180,7 @@ async fn topics() {
     let name = |version: i16| format!("{}-{version}", test_name());
     for version in versions::<CreateTopicsRequest>(&connection) {
         let topic = NewTopic::new(&name(version - 1)).partitions(2).replicas(1).config("retention.ms", "123456789");
-        let request = CreateTopicsRequest::default().with_topics(vec![topic.0]).with_timeout_ms(timeout);
+        let request = CreateTopicsRequest::default().with_topics(vec![(&topic).into()]).with_timeout_ms(timeout);
         let created = connection.send_at(version, &request).await.unwrap().topics.remove(0);
         assert_eq!((created.error_code, created.topic_id.is_nil()), (0, version < 7));
         if version >= 5 {

@@ -50,7 +50,7 @@ async fn damaged_requests_never_bring_the_node_down() {
     let cluster = Cluster::start(1, &["auto.create.topics.enable=false"]).await;
     let partition = cluster.topic(|topic| topic).await;
     partition.write(batch(&["a", "b"])).await;
-    let new_topic = NewTopic::new("fuzzed").partition_on(&[1]).config("retention.ms", "1000").0;
+    let new_topic = (&NewTopic::new("fuzzed").partition_on(&[1]).config("retention.ms", "1000")).into();
     let originals = [
         unframed(1, 8, &partition.produce_request(batch(&["c", "d"]))),
         unframed(1, 13, &partition.produce_request(Codec::Lz4.compress(&batch(&["e"])))),

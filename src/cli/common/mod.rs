@@ -2,20 +2,24 @@
 
 mod arguments;
 mod connect;
+pub mod java;
 mod output;
 mod progress;
 mod table;
+mod topic_filter;
 mod zookeeper;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 pub use arguments::{key_value, parse};
-pub use connect::ConnectArgs;
+pub use connect::{ConnectArgs, read_properties};
 pub use output::{OutputArgs, Stdout, is_closed_pipe};
-pub use progress::Progress;
+pub use progress::{Progress, in_batches};
 pub use table::Table;
+pub use topic_filter::TopicFilter;
 
 /// Fails a command that has already said why.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +35,16 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
+/// Says something on standard error. Unlike `eprintln!`, it does not panic if nobody listens.
+pub fn advise(advice: impl Display) {
+    _ = writeln!(io::stderr(), "{advice}");
+}
+
+/// The items with `separator` between them.
+pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
 /// Tells of a failure, unless it is only that nobody reads the output any more.
 pub fn exit_status(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -42,7 +56,7 @@ pub fn exit_status(result: Result<()>) -> ExitCode {
         return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
     }
     if !error.is::<Reported>() {
-        _ = writeln!(io::stderr(), "logboom: {error:#}");
+        advise(format_args!("logboom: {error:#}"));
     }
     ExitCode::FAILURE
 }

@@ -34,6 +34,11 @@ impl OutputArgs {
         }
         Ok(out.flush()?)
     }
+
+    /// Prints a report, then gives the outcome of the work. A closed pipe must not hide that the work failed.
+    pub fn conclude(self, report: &(impl Display + Serialize), outcome: Result<()>) -> Result<()> {
+        outcome.and(self.print(report))
+    }
 }
 
 /// Standard output with no buffer, so that what `write` accepts has left the process.

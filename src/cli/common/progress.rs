@@ -7,8 +7,24 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 /// Work that is done sooner than this shows no bar.
 const DELAY: Duration = Duration::from_millis(500);
+/// Enough items to be worth a round trip, and few enough to keep the bar moving.
+const BATCH: usize = 200;
 const WITH_TOTAL: &str = "{wide_bar} {human_pos}/{human_len} {msg}, {eta} left";
 const WITHOUT_TOTAL: &str = "{spinner} {human_pos} {msg} in {elapsed}";
+
+/// Does `work` on a few items at a time, under a progress bar, and gathers what it gives.
+pub async fn in_batches<T, Results: IntoIterator + Default + Extend<Results::Item>>(
+    unit: &'static str,
+    items: &[T],
+    work: impl AsyncFn(&[T]) -> Results,
+) -> Results {
+    let (progress, mut results) = (Progress::new(unit, Some(items.len() as u64)), Results::default());
+    for batch in items.chunks(BATCH) {
+        results.extend(work(batch).await);
+        progress.advance(batch.len() as u64);
+    }
+    results
+}
 
 /// Draws only on a terminal, and clears itself when dropped.
 pub struct Progress(Option<ProgressBar>);

@@ -17,6 +17,14 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) {
         self.rows.push(cells.into_iter().map(|cell| cell.to_string()).collect());
     }
+
+    /// Drops the columns with these headers, unless they are `wanted`.
+    pub fn keep_if(mut self, wanted: bool, headers: &[&str]) -> Table {
+        while let Some(column) = self.rows[0].iter().position(|header| !wanted && headers.contains(&header.as_str())) {
+            self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+        }
+        self
+    }
 }
 
 impl Display for Table {

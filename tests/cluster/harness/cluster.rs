@@ -96,7 +96,7 @@ impl Cluster {
 
     /// Creates a topic, and returns its first partition.
     pub async fn create(&self, topic: NewTopic) -> Partition {
-        let name = topic.0.name.to_string();
+        let name = topic.name.clone();
         // Patient, since a second attempt would find that the topic exists.
         Client::new(Env::real(), self.addresses(), Options::default()).create_topic(topic).await.unwrap();
         self.partition(&name, 0).await

@@ -1,0 +1,129 @@
+//! Whose configs are meant. Kafka has two ways to say it: a type with a name, or one flag for both.
+
+use anyhow::{Context, Result, bail, ensure};
+use derive_more::Display;
+use logboom_client::admin::Resource;
+use logboom_client::nearest;
+use serde::Serialize;
+
+/// Kafka's other entity types, each with what a broker needs for it.
+const NOT_YET: [(&str, &str); 6] = [
+    ("users", "users or quotas"),
+    ("clients", "quotas"),
+    ("ips", "quotas"),
+    ("groups", "configs for groups"),
+    ("client-metrics", "client metrics"),
+    ("broker-loggers", "way to change log levels while it runs"),
+];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Entity", about = None, long_about = None)]
+pub struct EntityArgs {
+    /// topics or brokers
+    #[arg(long, value_name = "TYPE")]
+    entity_type: Vec<String>,
+    /// A topic's name or a broker's id [default: describe them all]
+    #[arg(long, value_name = "NAME")]
+    entity_name: Vec<String>,
+    /// The defaults of all brokers
+    #[arg(long)]
+    entity_default: bool,
+    /// Short for --entity-type topics --entity-name NAME
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    /// Short for --entity-type brokers --entity-name ID
+    #[arg(long, value_name = "ID")]
+    broker: Option<String>,
+    /// Short for --entity-type brokers --entity-default
+    #[arg(long)]
+    broker_defaults: bool,
+
+    #[arg(long, hide = true, num_args = 0..=1, alias = "user-defaults")]
+    user: Option<Option<String>>,
+    #[arg(long, hide = true, num_args = 0..=1, alias = "client-defaults")]
+    client: Option<Option<String>>,
+    #[arg(long, hide = true, num_args = 0..=1, alias = "ip-defaults")]
+    ip: Option<Option<String>>,
+    #[arg(long, hide = true)]
+    group: Option<String>,
+    #[arg(long, hide = true)]
+    client_metrics: Option<String>,
+    #[arg(long, hide = true)]
+    broker_logger: Option<String>,
+}
+
+#[derive(Clone, Copy, Display, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[display("topic")]
+    Topic,
+    #[display("broker")]
+    Broker,
+}
+
+impl EntityArgs {
+    /// No resource means all of the kind.
+    pub fn chosen(&self) -> Result<(Kind, Option<Resource>)> {
+        let kind = self.kind()?;
+        let names: Vec<_> = self.entity_name.iter().chain(&self.topic).chain(&self.broker).collect();
+        let is_default = self.entity_default || self.broker_defaults;
+        ensure!(names.len() + usize::from(is_default) <= 1, "name one entity at a time");
+        let resource = match (kind, names.first()) {
+            (Kind::Topic, None) if is_default => bail!("topics take their defaults from --broker-defaults"),
+            (Kind::Broker, None) if is_default => Some(Resource::BrokerDefaults),
+            (_, None) => None,
+            (Kind::Topic, Some(name)) => Some(Resource::Topic(name.to_string())),
+            (Kind::Broker, Some(id)) => {
+                Some(Resource::Broker(id.parse().ok().with_context(|| format!("{id:?} is not a broker's id"))?))
+            }
+        };
+        Ok((kind, resource))
+    }
+
+    fn kind(&self) -> Result<Kind> {
+        let implied = [
+            ("topics", self.topic.is_some()),
+            ("brokers", self.broker.is_some() || self.broker_defaults),
+            ("users", self.user.is_some()),
+            ("clients", self.client.is_some()),
+            ("ips", self.ip.is_some()),
+            ("groups", self.group.is_some()),
+            ("client-metrics", self.client_metrics.is_some()),
+            ("broker-loggers", self.broker_logger.is_some()),
+        ];
+        let given = implied.iter().filter(|(_, is_given)| *is_given).map(|(name, _)| *name);
+        let types: Vec<&str> = given.chain(self.entity_type.iter().map(String::as_str)).collect();
+        if let Some((_, feature)) = NOT_YET.iter().find(|(name, _)| types.contains(name)) {
+            bail!("Logboom has no {feature} yet; only topics and brokers have configs");
+        }
+        match types[..] {
+            ["topics"] => Ok(Kind::Topic),
+            ["brokers"] => Ok(Kind::Broker),
+            [other] => {
+                let guess = nearest(other, implied.map(|(name, _)| name)).unwrap_or("topics or brokers");
+                bail!("{other:?} is not an entity type; did you mean {guess}?")
+            }
+            _ => bail!("give one of --entity-type, --topic, --broker and --broker-defaults"),
+        }
+    }
+}
+
+/// A resource as it is printed.
+#[derive(Display, Serialize)]
+#[display("{kind} {}", name.as_deref().unwrap_or("defaults"))]
+pub struct Named {
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    /// `None` for the defaults of all brokers.
+    pub name: Option<String>,
+}
+
+impl From<Resource> for Named {
+    fn from(resource: Resource) -> Named {
+        match resource {
+            Resource::Topic(name) => Named { kind: Kind::Topic, name: Some(name) },
+            Resource::Broker(id) => Named { kind: Kind::Broker, name: Some(id.to_string()) },
+            Resource::BrokerDefaults => Named { kind: Kind::Broker, name: None },
+        }
+    }
+}
