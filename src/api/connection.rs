@@ -41,7 +41,7 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
     let store = &context.broker.replicas.store;
     let mut next: Option<Bytes> = None;
     let mut replies: VecDeque<Reply> = VecDeque::new();
-    let mut producing = false;
+    let (mut producing, mut has_waited) = (false, false);
     let mut unsent = Chunks::default();
     let mut ended: Option<io::Error> = None;
     // Setting a timer for every request would cost more than looking once in a while.
@@ -55,7 +55,9 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
         let is_produce = next.as_ref().is_some_and(|frame| frame.starts_with(&ProduceRequest::KEY.to_be_bytes()));
         let pipelines = is_produce && producing && replies.len() < MAX_PIPELINED;
         let has_turn = (replies.is_empty() || pipelines) && unsent.remaining() < MAX_UNSENT_BYTES;
-        if let Some(frame) = next.take_if(|_| has_turn && (!is_produce || store.has_room())) {
+        if let Some(frame) =
+            next.take_if(|_| has_turn && (!is_produce || std::mem::take(&mut has_waited) || store.has_room()))
+        {
             replies.push_back(super::start(context, frame).await?);
             (producing, was_active) = (is_produce, true);
             // Frames that are already buffered take no system call, which is where a task would otherwise yield.
@@ -74,7 +76,7 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => ended = Some(error),
                 Err(error) => return Err(error.into()),
             },
-            () = store.room(), if is_produce && has_turn => {}
+            () = store.room(), if is_produce && has_turn => has_waited = true,
             () = &mut idle_check => {
                 if !std::mem::take(&mut was_active) && (replies.is_empty() || ended.is_some()) {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, "it was idle").into());

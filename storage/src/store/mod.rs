@@ -121,6 +121,8 @@ impl Store {
         self.0.queue.has_room()
     }
 
+    /// Waits for room, or until all that is pending now has been written. So others cannot starve the caller by keeping
+    /// the budget full.
     pub async fn room(&self) {
         self.0.queue.room().await;
     }

@@ -56,6 +56,7 @@ pub enum Purpose {
 pub struct Queue {
     state: Mutex<State>,
     pending_bytes: AtomicUsize,
+    released_bytes: AtomicUsize,
     max_pending_bytes: usize,
     room: Notify,
 }
@@ -81,7 +82,13 @@ fn wake_events(mut state: MutexGuard<'_, State>) {
 
 impl Queue {
     pub fn new(max_pending_bytes: usize) -> Queue {
-        Queue { state: Mutex::default(), pending_bytes: AtomicUsize::new(0), max_pending_bytes, room: Notify::new() }
+        Queue {
+            state: Mutex::default(),
+            pending_bytes: AtomicUsize::new(0),
+            released_bytes: AtomicUsize::new(0),
+            max_pending_bytes,
+            room: Notify::new(),
+        }
     }
 
     pub fn push(&self, command: Command) {
@@ -113,11 +120,14 @@ impl Queue {
     }
 
     pub async fn room(&self) {
-        while !self.has_room() {
+        let released = || self.released_bytes.load(Ordering::Relaxed);
+        let turn = released() + self.pending_bytes.load(Ordering::Relaxed);
+        loop {
             let freed = self.room.notified();
-            if !self.has_room() {
-                freed.await;
+            if self.has_room() || released() >= turn {
+                return;
             }
+            freed.await;
         }
     }
 
@@ -161,6 +171,7 @@ impl Queue {
     }
 
     pub fn release(&self, bytes: usize) {
+        self.released_bytes.fetch_add(bytes, Ordering::Relaxed);
         if self.pending_bytes.fetch_sub(bytes, Ordering::Relaxed) >= self.max_pending_bytes {
             self.room.notify_waiters();
         }

@@ -247,3 +247,21 @@ async fn a_stalled_disk_is_reported_and_holds_producers_back() {
     sleep_ms(100).await;
     assert_eq!((log.stored(), rig.store.stalled_for()), (Offset(1), Duration::ZERO));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_gets_its_turn_while_others_keep_the_budget_full() {
+    let options = StoreOptions { pending_bytes: 1, ..StoreOptions::default() };
+    let rig = Rig::open_with(Arc::new(SimDisk::new(0)), path(""), options).await;
+    let mut log = rig.create(1, LogConfig::default());
+    let mut flood = || drop(append(&mut log, batch(&[0], 100, None), EPOCH));
+    flood();
+    let mut turn = std::pin::pin!(rig.store.room());
+    for _ in 0..1000 {
+        flood();
+        if futures::FutureExt::now_or_never(turn.as_mut()).is_some() {
+            return assert!(!rig.store.has_room());
+        }
+        sleep_ms(1).await;
+    }
+    panic!("it was starved");
+}
