@@ -173,8 +173,8 @@ impl Leader {
 
     /// Acts on whatever has been stored, here or on a follower.
     pub fn advance(&mut self, log: &mut Log) {
+        let stored = self.pacing().map(|follower| follower.stored).fold(Some(log.stored()), Ord::min);
         // Below its minimum the ISR commits nothing, which is what keeps the replicas that just left it eligible.
-        let stored = self.awaited().map(|follower| follower.stored).fold(Some(log.stored()), Ord::min);
         if let Some(stored) = stored.filter(|&stored| stored > log.committed() && !self.is_below_min_isr()) {
             log.set_committed(stored);
             self.watchers.tell();
@@ -197,6 +197,12 @@ impl Leader {
             _ => &[],
         };
         self.followers.iter().filter(|f| self.state.isr.contains(&f.id) || joining.iter().any(|(id, _)| *id == f.id))
+    }
+
+    /// The followers that the high watermark waits for. Under steady load, one that is a little slower than the ISR
+    /// would otherwise never reach it, and never rejoin.
+    fn pacing(&self) -> impl Iterator<Item = &Progress> {
+        self.awaited().chain(self.followers.iter().filter(|follower| follower.is_close()))
     }
 
     fn expansion(&self, log: &Log) -> Option<ProposedChange> {
@@ -274,7 +280,7 @@ impl Leader {
             || self.declined
             || self.cut_off
             || self.handover.is_some()
-            || self.awaited().any(|follower| follower.owes_answer(log))
+            || self.pacing().any(|follower| follower.owes_answer(log))
             || self.followers.iter().any(|follower| follower.lacks_high_watermark(log))
     }
 

@@ -14,6 +14,8 @@ use super::message::{Action, Push, Report, Round, Session};
 const CATCH_UP_BYTES: usize = 4 << 20;
 
 const MAX_STALLED_TICKS: u32 = 20;
+/// A follower outside the ISR that is no further behind than this is worth holding the high watermark for.
+const MAX_CLOSE_TICKS: u32 = 5;
 
 pub struct Progress {
     pub id: NodeId,
@@ -34,6 +36,8 @@ pub struct Progress {
     /// Ticks since `goal` was the leader's log end, if the follower has yet to reach it.
     lagging_ticks: u32,
     lags: bool,
+    /// What `lagging_ticks` came to for the goal before.
+    last_lag: u32,
     goal: Offset,
 }
 
@@ -65,6 +69,7 @@ impl Progress {
             stalled_ticks: 0,
             lagging_ticks: 0,
             lags: false,
+            last_lag: 0,
             goal: Offset(0),
         }
     }
@@ -119,7 +124,8 @@ impl Progress {
                 }
                 self.stored = Some(end);
                 if end >= self.goal {
-                    (self.goal, self.lagging_ticks, self.lags) = (log.end().offset, 0, false);
+                    self.last_lag = std::mem::take(&mut self.lagging_ticks);
+                    (self.goal, self.lags) = (log.end().offset, false);
                 }
                 self.confirmed = self.confirmed.max(round);
                 self.catch_up(log);
@@ -231,6 +237,11 @@ impl Progress {
         if self.lacks_high_watermark(log) {
             self.remind(log);
         }
+    }
+
+    pub fn is_close(&self) -> bool {
+        let delay = self.stalled_ticks.max(self.lagging_ticks).max(self.last_lag);
+        self.flow == Flow::Live && self.stored.is_some() && delay <= MAX_CLOSE_TICKS
     }
 
     pub fn is_behind(&self) -> bool {

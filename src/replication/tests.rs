@@ -285,6 +285,8 @@ async fn a_proposed_follower_is_waited_for_until_the_proposal_is_settled() {
     trio.write();
     trio.exchange(&[B]).await;
     assert_eq!(trio.high_watermark(), 1);
+    trio.tick(10, HEALTHY, true);
+    assert_eq!(trio.high_watermark(), 1);
     trio.set_isr(&[A, B]);
     assert_eq!(trio.high_watermark(), 2);
 }
@@ -400,4 +402,32 @@ async fn a_follower_that_trickles_is_dropped_after_the_lag_limit() {
         trio.tick(10, HEALTHY, true);
     }
     assert_eq!(trio.proposal(), Some(ProposedChange::Shrink(vec![id(C)])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_is_always_a_step_behind_is_waited_for_briefly_so_that_it_can_rejoin() {
+    let mut trio = Trio::new([&[]; 3], &[A, B]).await;
+    trio.push_to(C).await;
+    for step in 0..2 {
+        trio.write();
+        trio.exchange(&[B]).await;
+        assert_eq!((trio.high_watermark(), trio.proposal().is_some()), (1, false), "step {step}");
+        trio.hear_from(C).await;
+        trio.push_to(C).await;
+    }
+    trio.tick(6, HEALTHY, true);
+    assert!(matches!(trio.proposal(), Some(ProposedChange::Expand(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_outside_the_isr_that_stalls_is_soon_left_behind() {
+    let mut trio = Trio::new([&[]; 3], &[A, B]).await;
+    trio.push_to(C).await;
+    trio.write();
+    trio.exchange(&[B]).await;
+    trio.hear_from(C).await;
+    trio.write();
+    trio.exchange(&[B]).await;
+    trio.tick(6, HEALTHY, true);
+    assert_eq!((trio.high_watermark(), trio.proposal()), (2, None));
 }
