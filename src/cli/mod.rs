@@ -9,7 +9,10 @@ mod common;
 mod broker_api_versions;
 mod completions;
 mod configs;
+mod console_consumer;
 mod consumer_groups;
+mod consumer_perf_test;
+mod consuming;
 mod dev;
 mod dump_log;
 mod get_offsets;
@@ -52,6 +55,8 @@ enum Command {
     GetOffsets(get_offsets::GetOffsets),
     MetadataQuorum(metadata_quorum::MetadataQuorum),
     BrokerApiVersions(broker_api_versions::BrokerApiVersions),
+    ConsoleConsumer(console_consumer::ConsoleConsumer),
+    ConsumerPerfTest(consumer_perf_test::ConsumerPerfTest),
     Completions(completions::Completions),
 }
 
@@ -72,6 +77,8 @@ impl Command {
             Command::GetOffsets(command) => command.run(),
             Command::MetadataQuorum(command) => command.run(),
             Command::BrokerApiVersions(command) => command.run(),
+            Command::ConsoleConsumer(command) => command.run(),
+            Command::ConsumerPerfTest(command) => command.run(),
             Command::Completions(command) => command.run(),
         }
     }

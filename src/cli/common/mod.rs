@@ -28,7 +28,11 @@ pub struct Reported;
 
 /// Runs a tool on this thread alone, which starts sooner than a pool does.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    block_on_with(&mut tokio::runtime::Builder::new_current_thread(), work)
+}
+
+pub fn block_on_with<T>(runtime: &mut tokio::runtime::Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(work);
     // A name lookup that lost the race to another bootstrap address must not hold up the exit.
     runtime.shutdown_background();
