@@ -17,7 +17,7 @@ FIRST_STAMP = 1_577_836_800_000
 
 @pytest.fixture
 def topic(observer, name):
-    """`RECORDS` in each partition, and two groups that have read 4 of them: the topic's name, and a twin's."""
+    """`RECORDS` in each partition, and for each twin a group, TOPIC-TWIN, that has read 4 of them."""
     observer.create(name, **{"retention.ms": "-1"})
     producer = Producer(observer.config)
     for n in range(RECORDS):
@@ -25,6 +25,8 @@ def topic(observer, name):
             producer.produce(name, b"record", partition=partition, timestamp=FIRST_STAMP + 1000 * n)
     assert producer.flush(PATIENCE_SECONDS) == 0
     for twin in TWINS:
+        # This waits for the group's coordinator.
+        observer.committed(name, f"{name}-{twin}")
         with closing(observer.consumer(f"{name}-{twin}")) as consumer:
             consumer.commit(offsets=[TopicPartition(name, n, 4) for n in range(PARTITIONS)], asynchronous=False)
     return name

@@ -70,7 +70,7 @@ pub enum ConfigChange {
 }
 
 impl Admin {
-    /// Gives every config of each resource, whether it is set or not, in order of name.
+    /// Gives every config of each resource, whether it is set or not.
     pub async fn describe_configs(&self, resources: &[Resource]) -> Each<Resource, Vec<ConfigEntry>> {
         self.each_at_its_broker(resources.to_vec(), |broker, resources| async move {
             let asked = resources.iter().map(Resource::to_wire).map(|(kind, name)| {
@@ -79,8 +79,7 @@ impl Admin {
             });
             let request = DescribeConfigsRequest::default().with_resources(asked.collect()).with_include_synonyms(true);
             let results = self.client.ask(&broker, &request).await?.results.into_iter().map(|told| {
-                let mut entries: Vec<ConfigEntry> = told.configs.into_iter().map(Into::into).collect();
-                entries.sort_by(|a, b| a.name.cmp(&b.name));
+                let entries = told.configs.into_iter().map(Into::into).collect();
                 let described = Error::check(told.error_code, told.error_message.as_ref()).map(|()| entries);
                 (Resource::from_wire(told.resource_type, &told.resource_name), described)
             });

@@ -32,9 +32,9 @@ fn stock(error: &Error) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Sorts items as a `HashMap` of `entries` string keys would list them.
-pub fn sort_as_hash_map<T>(items: &mut [T], entries: usize, key: impl Fn(&T) -> &str) {
-    let buckets = (entries * 4).div_ceil(3).next_power_of_two().max(16);
+/// Sorts items as a `HashMap` with string keys would list them, had they been put in it in this order.
+pub fn sort_as_hash_map<T>(items: &mut [T], key: impl Fn(&T) -> &str) {
+    let buckets = (items.len() * 4).div_ceil(3).next_power_of_two().max(16);
     items.sort_by_key(|item| {
         let hash = key(item).encode_utf16().fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
         (hash ^ hash >> 16) as usize % buckets

@@ -107,6 +107,7 @@ impl Configs {
             let named = Named::from(resource);
             let mut configs = configs.map_err(|error| anyhow!("cannot describe {named}: {}", java::message(&error)))?;
             configs.retain(|config| self.all || config.source == own);
+            configs.sort_by(|a, b| a.name.cmp(&b.name));
             entities.push(Entity { named, configs: Some(configs) });
         }
         self.output.print(&Described { entities, all: self.all })

@@ -35,13 +35,15 @@ fn parse(text: &str, groups: &[String]) -> Result<Offsets> {
     for record in reader.records() {
         let record = record?;
         let mut add = || {
-            let fields: Vec<&str> = record.iter().collect();
+            let mut fields: Vec<&str> = record.iter().collect();
+            // A spreadsheet pads its rows with empty cells.
+            while fields.pop_if(|last| last.trim().is_empty()).is_some() {}
             let (group, topic, partition, offset) = match (&fields[..], groups) {
-                ([blank], _) if blank.trim().is_empty() => return Ok(()),
+                ([], _) => return Ok(()),
                 (&[group, topic, partition, offset], _) => (group, topic, partition, offset),
                 (&[topic, partition, offset], [group]) => (group.as_str(), topic, partition, offset),
                 ([_, _, _], _) => bail!("it names no group, so give exactly one --group"),
-                _ => bail!("write it as TOPIC,PARTITION,OFFSET or GROUP,TOPIC,PARTITION,OFFSET"),
+                _ => bail!("write it as TOPIC,PARTITION,OFFSET or GROUP,TOPIC,PARTITION,OFFSET, with commas"),
             };
             let index = partition.trim().parse().ok().with_context(|| format!("{partition:?} is not a partition"))?;
             let offset = offset
@@ -90,7 +92,9 @@ mod tests {
     #[test]
     fn a_spreadsheet_or_an_editor_changes_nothing() {
         let clean = of_g("t,0,5\nt,1,6\n");
-        for text in ["\u{feff}t,0,5\r\nt,1,6", "\nt, 0, 5 \n  \n\"t\",\"1\",\"6\"\n\n", "t,0,5\rg,t,1,6\rt,0,5"] {
+        for text in
+            ["\u{feff}t,0,5,\r\n,,,\r\nt,1,6,", "\nt, 0, 5 \n  \n\"t\",\"1\",\"6\"\n\n", "t,0,5\rg,t,1,6\rt,0,5"]
+        {
             assert_eq!(of_g(text), clean, "{text:?}");
         }
     }

@@ -10,7 +10,7 @@ use logboom_client::admin::{
 };
 use logboom_client::{Admin, Error, TopicPartition};
 use logboom_storage::Base64Uuid;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::cli::common::{in_batches, java, joined};
 
@@ -68,11 +68,9 @@ struct Topic {
     internal: bool,
     partition_count: usize,
     replication_factor: usize,
-    /// Those that are not the default.
-    configs: BTreeMap<String, Option<String>>,
-    /// Counting the defaults.
-    #[serde(skip)]
-    config_count: usize,
+    /// Those that are not the default, in the order of Kafka's tool.
+    #[serde(serialize_with = "as_map")]
+    configs: Vec<ConfigEntry>,
     partitions: Vec<Partition>,
 }
 
@@ -121,7 +119,7 @@ impl Topic {
     fn new(
         name: String,
         described: TopicDescription,
-        configs: Vec<ConfigEntry>,
+        mut configs: Vec<ConfigEntry>,
         moves: &mut BTreeMap<TopicPartition, Reassignment>,
         only: Only,
     ) -> Topic {
@@ -132,16 +130,15 @@ impl Topic {
             state,
         };
         let partitions: Vec<Partition> = described.partitions.into_iter().map(partition).collect();
-        let config_count = configs.len();
-        let overrides = configs.into_iter().filter(|config| config.source != ConfigSource::Default);
+        java::sort_as_hash_map(&mut configs, |config| &config.name);
+        configs.retain(|config| config.source != ConfigSource::Default);
         Topic {
             name,
             id: Base64Uuid(described.id).to_string(),
             internal: described.internal,
             partition_count: partitions.len(),
             replication_factor: partitions.first().map_or(0, Partition::replication_factor),
-            configs: overrides.map(|config| (config.name, config.value)).collect(),
-            config_count,
+            configs,
             partitions: partitions.into_iter().filter(|partition| only.shows(partition, min_isr)).collect(),
         }
     }
@@ -153,6 +150,10 @@ impl Partition {
         let is_being_added = |id: &i32| self.reassignment.as_ref().is_some_and(|moving| moving.adding.contains(id));
         self.state.replicas.iter().filter(|id| !is_being_added(id)).count()
     }
+}
+
+fn as_map<S: Serializer>(configs: &[ConfigEntry], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(configs.iter().map(|config| (&config.name, &config.value)))
 }
 
 impl Display for Descriptions {
@@ -172,9 +173,7 @@ impl Display for Descriptions {
 impl Display for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Topic { name, id, partition_count, replication_factor, .. } = self;
-        let mut configs = Vec::from_iter(&self.configs);
-        java::sort_as_hash_map(&mut configs, self.config_count, |(name, _)| name);
-        let configs = configs.iter().map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or("null")));
+        let configs = self.configs.iter().map(|it| format!("{}={}", it.name, it.value.as_deref().unwrap_or("null")));
         write!(f, "Topic: {name}\tTopicId: {id}\tPartitionCount: {partition_count}")?;
         write!(f, "\tReplicationFactor: {replication_factor}\tConfigs: {}", joined(configs, ","))
     }
