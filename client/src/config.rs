@@ -14,6 +14,9 @@ use std::time::Duration;
 
 use crate::Address;
 
+/// Longer waits are cut to this century, which unlike them can be added to any instant.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
 /// What producers, consumers and admin clients have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientConfig {
@@ -158,10 +161,8 @@ pub(crate) fn number<N: FromStr + PartialOrd + Display>(text: &str, range: Range
     number.ok_or_else(|| format!("it must be a whole number from {} to {}", range.start(), range.end()))
 }
 
-/// Java's longest wait means "for ever". It is cut to a century, which can be added to any instant.
 pub(crate) fn millis(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    number(text, 0..=i64::MAX as u64).map(|millis| Duration::from_millis(millis).min(CENTURY))
+    number(text, 0..=i64::MAX as u64).map(|millis| Duration::from_millis(millis).min(FOREVER))
 }
 
 pub fn boolean(text: &str) -> Result<bool, String> {

@@ -2,7 +2,7 @@
 //!
 //! - A [`Connection`] carries any request to one broker.
 //! - A [`Client`] knows a cluster. It finds the leader or coordinator for a request, and tries again when that fails.
-//! - A [`Producer`] writes to one partition through a client, once and in order.
+//! - A [`Producer`] batches records, and writes them once and in order.
 //!
 //! The network, the wall clock and chance all come from an [`env::Env`], so the client also runs under a simulator.
 //! It needs brokers that speak the protocol of Kafka 3.0 or later.
@@ -15,12 +15,11 @@ mod connection;
 pub mod consumer;
 pub mod env;
 mod error;
-mod fetch;
+mod header;
 mod metadata;
 mod offsets;
 mod pool;
-mod producer;
-pub mod records;
+pub mod producer;
 pub mod serialization;
 mod tcp;
 
@@ -31,10 +30,11 @@ pub use config::{ClientConfig, Config, ConfigError, nearest};
 pub use connection::Connection;
 pub use consumer::{Consumer, ConsumerConfig};
 pub use error::Error;
+pub use header::Header;
+pub use logboom_storage::Compression;
 pub use metadata::{Metadata, Partition, Topic, TopicPartition, Topics};
 pub use offsets::{Committed, Isolation, ListedOffset, Member, Position};
-pub use producer::{Acks, Producer};
-pub use records::Header;
+pub use producer::{Acks, ProduceError, Producer, ProducerConfig, ProducerRecord};
 pub use serialization::{Deserializer, Serializer};
 
 use kafka_protocol::protocol::StrBytes;

@@ -10,6 +10,7 @@ mod broker_api_versions;
 mod completions;
 mod configs;
 mod console_consumer;
+mod console_producer;
 mod consumer_groups;
 mod consumer_perf_test;
 mod consuming;
@@ -17,6 +18,7 @@ mod dev;
 mod dump_log;
 mod get_offsets;
 mod metadata_quorum;
+mod producer_perf_test;
 mod scripts;
 mod serve;
 mod storage;
@@ -57,6 +59,8 @@ enum Command {
     BrokerApiVersions(broker_api_versions::BrokerApiVersions),
     ConsoleConsumer(console_consumer::ConsoleConsumer),
     ConsumerPerfTest(consumer_perf_test::ConsumerPerfTest),
+    ConsoleProducer(Box<console_producer::ConsoleProducer>),
+    ProducerPerfTest(producer_perf_test::ProducerPerfTest),
     Completions(completions::Completions),
 }
 
@@ -79,6 +83,8 @@ impl Command {
             Command::BrokerApiVersions(command) => command.run(),
             Command::ConsoleConsumer(command) => command.run(),
             Command::ConsumerPerfTest(command) => command.run(),
+            Command::ConsoleProducer(command) => command.run(),
+            Command::ProducerPerfTest(command) => command.run(),
             Command::Completions(command) => command.run(),
         }
     }

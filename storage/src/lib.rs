@@ -28,7 +28,9 @@ mod segment;
 mod store;
 mod synced_log;
 
-pub use batch::{Batch, BatchBuilder, BatchError, BatchRules, Compression, Headers, Record, Records, ValidBatch};
+pub use batch::{
+    Batch, BatchBuilder, BatchError, BatchRules, Compression, Content, Headers, Record, Records, ValidBatch,
+};
 pub use config::{LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
 pub use log::{Appended, Found, Log, LogOrigin, PendingRead, Read, SequenceError};

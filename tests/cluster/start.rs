@@ -8,12 +8,12 @@ use std::time::Instant;
 use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use logboom_client::env::Env;
-use logboom_client::{Acks, Address, Client, Connection, NewTopic, Position, Producer, TopicPartition, records};
+use logboom_client::{Address, Client, Connection, NewTopic, Position, TopicPartition};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::harness::*;
-use crate::support::prompt;
+use crate::support::{prompt, write};
 
 fn members(replicas: &[ReplicaState]) -> BTreeSet<i32> {
     replicas.iter().map(|replica| replica.replica_id.0).collect()
@@ -22,16 +22,9 @@ fn members(replicas: &[ReplicaState]) -> BTreeSet<i32> {
 /// Has Metadata create a topic, writes to it with `acks=all`, and returns the record's offset.
 async fn first_write(bootstrap: Vec<Address>) -> i64 {
     let client = Client::new(Env::real(), bootstrap, prompt());
-    let write = async {
-        let request = metadata_request(&["first"]);
-        let create =
-            || async { logboom_client::Error::check(client.ask_any(&request).await?.topics[0].error_code, None) };
-        client.retrying(create).await?;
-        let mut producer = Producer::new(client.clone(), TopicPartition::new("first", 0), Acks::All).await?;
-        producer.send(vec![records::record(now(), "hello")])?;
-        producer.acknowledged().await
-    };
-    patiently("the first write is acknowledged", write).await.unwrap()
+    patiently("the first write is acknowledged", write(&client, &TopicPartition::new("first", 0), &["hello"]))
+        .await
+        .unwrap()
 }
 
 /// The brokers that Metadata lists to this connection.

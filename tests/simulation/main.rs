@@ -6,6 +6,7 @@
 mod network;
 mod plan;
 mod scenario;
+#[allow(dead_code, reason = "only the cluster tests build their own batches")]
 #[path = "../support/mod.rs"]
 mod support;
 mod trace;

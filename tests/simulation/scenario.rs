@@ -7,13 +7,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::ResponseError::{self, InvalidPartitions, InvalidReplicationFactor, TopicAlreadyExists};
 use kafka_protocol::messages::MetadataRequest;
-use logboom_client::records::record;
-use logboom_client::{Acks, Client, Error, NewTopic, Options, Producer, TopicPartition};
+use logboom_client::{Acks, Client, Error, NewTopic, Options, ProduceError, TopicPartition};
 use tokio::time::{sleep, timeout};
 
 use crate::network::Host;
 use crate::plan::address;
-use crate::support::{Role, Violation, Workload, check_replica, poll, prompt, read_all};
+use crate::support::{Role, Violation, Workload, check_replica, poll, prompt, read_all, write};
 use crate::world::World;
 
 /// How long, in simulated time, a healthy cluster may take over any one step.
@@ -108,7 +107,7 @@ fn workloads(world: &World) -> Workloads {
 }
 
 /// Creates, grows and deletes topics until the faults are over. Returns where it wrote to those that it kept.
-async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPartition, i64)>, Error> {
+async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPartition, i64)>, ProduceError> {
     let (patient, hasty) = (client(world, prompt()), client(world, Options { retry_for: Duration::ZERO, ..prompt() }));
     let mut kept = Vec::new();
     while !healed.get() {
@@ -116,12 +115,12 @@ async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPar
         create(&patient, NewTopic::new(&name)).await?;
         place(InvalidPartitions, async || patient.grow_topic(&name, 2).await).await?;
         let added = TopicPartition::new(name, 1);
-        kept.push((added.clone(), write(&patient, added).await?));
+        kept.push((added.clone(), write(&patient, &added, &["written"]).await?));
 
         // One name is used again and again. A delayed request can delete it at any time, so nothing is expected of it.
         for _ in 0..2 {
             let _ = hasty.create_topic(NewTopic::new("reused")).await;
-            let _ = write(&hasty, TopicPartition::new("reused", 0)).await;
+            let _ = write(&hasty, &TopicPartition::new("reused", 0), &["written"]).await;
             sleep(5 * world.plan.rest).await;
             let _ = hasty.delete_topic("reused").await;
         }
@@ -144,13 +143,6 @@ async fn place(done: ResponseError, attempt: impl AsyncFn() -> Result<(), Error>
     .await
 }
 
-async fn write(client: &Client, partition: TopicPartition) -> Result<i64, Error> {
-    let mut producer = Producer::new(client.clone(), partition, Acks::All).await?;
-    let now = turmoil::since_epoch().expect("scenarios are simulated").as_millis() as i64;
-    producer.send(vec![record(now, "written")])?;
-    producer.acknowledged().await
-}
-
 /// Every partition must regain its full ISR and take a write. Then each replica's files must equal what clients read.
 async fn compare_replicas(world: &World, client: &Client) -> turmoil::Result {
     let all_in_sync = poll(async || {
@@ -169,8 +161,8 @@ async fn compare_replicas(world: &World, client: &Client) -> turmoil::Result {
     // Each replica trims at its own segments' ends.
     partitions.retain(|(partition, _)| partition.topic != TRIMMED);
     let logs = join_all(partitions.iter().map(async |(partition, _)| {
-        write(client, partition.clone()).await?;
-        read_all(client, partition).await
+        write(client, partition, &["written"]).await?;
+        Ok::<_, ProduceError>(read_all(client, partition).await?)
     }));
     let logs = step(world, "write to and read every partition", logs).await?;
     step(world, "stop every node", join_all(Host::NODES.map(|node| world.stop(node)))).await?;

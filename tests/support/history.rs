@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use logboom_client::records::{self, Record};
 use logboom_client::{Acks, TopicPartition, text};
+
+use super::records::{self, Record};
 
 /// A place in the order of everything that the workload's clients did and heard.
 pub type Moment = u64;
@@ -68,13 +69,11 @@ impl History {
         (first..self.sent.len(), self.sent[first..].iter().map(|sent| sent.record.clone()).collect())
     }
 
-    pub fn acknowledged(&mut self, batch: Range<usize>, base_offset: i64, acks: Acks, now: Moment) {
+    pub fn acknowledged(&mut self, number: usize, offset: i64, acks: Acks, now: Moment) {
         if acks == Acks::All {
-            self.reached(base_offset + batch.len() as i64);
+            self.reached(offset + 1);
         }
-        for (offset, sent) in (base_offset..).zip(&mut self.sent[batch]) {
-            sent.acknowledged = Some((now, offset));
-        }
+        self.sent[number].acknowledged = Some((now, offset));
     }
 
     pub fn read(&mut self, record: Record) {
@@ -176,7 +175,7 @@ mod tests {
     fn check(log: &[usize], tamper: fn(&mut History, &mut [Record])) -> Result<(), Violation> {
         let mut history = History::default();
         let (batch, mut sent) = history.sending(0, 0, vec!["a".into()], 1);
-        history.acknowledged(batch, 0, Acks::All, 2);
+        history.acknowledged(batch.start, 0, Acks::All, 2);
         sent.extend(history.sending(1, 0, vec!["b".into(), "c".into()], 3).1);
         let mut log: Vec<_> =
             (0..).zip(log).map(|(offset, &number)| Record { offset, ..sent[number].clone() }).collect();
@@ -201,7 +200,7 @@ mod tests {
         let read_elsewhere =
             |history: &mut History, log: &mut [Record]| history.read(Record { offset: 1, ..log[2].clone() });
         assert!(matches!(check(&[0, 1, 2], read_elsewhere), Err(Violation::Lost(_))));
-        let overtaken = |history: &mut History, _: &mut [Record]| history.acknowledged(0..1, 1, Acks::Leader, 2);
+        let overtaken = |history: &mut History, _: &mut [Record]| history.acknowledged(0, 1, Acks::Leader, 2);
         assert!(matches!(check(&[1, 0], overtaken), Err(Violation::Reordered(_))));
     }
 }

@@ -9,20 +9,24 @@ use kafka_protocol::ResponseError::{IllegalGeneration, MemberIdRequired, Rebalan
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::{JoinGroupRequest, SyncGroupRequest};
 use logboom_client::env::Env;
-use logboom_client::records::Record;
-use logboom_client::{Acks, Address, Client, Error, Member, Options, Position, Producer, TopicPartition, text};
+use logboom_client::producer::Delivery;
+use logboom_client::{
+    Acks, Address, Client, Error, Header, Member, Options, Position, ProduceError, Producer, ProducerRecord,
+    TopicPartition, text,
+};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::history::{History, Moment};
+use super::records::{Record, fetch};
 use super::register::Register;
-use super::{Violation, poll, prompt};
+use super::{Violation, poll, producer_config, prompt};
 
 /// What one client does with its partition, over and over.
 #[derive(Clone, Debug)]
 pub enum Role {
-    /// Sends idempotent batches of values up to this long, several at a time.
+    /// Sends batches of values up to this long, several at a time. Only `Acks::All` is idempotent, so only it retries.
     Produce { acks: Acks, max_value_bytes: u32 },
     /// Reads each record as it arrives.
     Tail,
@@ -100,8 +104,7 @@ impl Workload {
     /// Waits until every client has succeeded at something that it began after this call.
     pub async fn progress(&self) {
         let before: Vec<_> = self.seen.lock().pulses.iter().map(|pulse| pulse.successes).collect();
-        let moved =
-            |(pulse, before): (&Pulse, &usize)| pulse.ended || pulse.successes > before + Producer::MAX_IN_FLIGHT;
+        let moved = |(pulse, before): (&Pulse, &usize)| pulse.ended || pulse.successes > before + MAX_BURST as usize;
         poll(async || self.seen.lock().pulses.iter().zip(&before).all(moved).then_some(())).await;
     }
 
@@ -146,7 +149,7 @@ pub async fn read_all(client: &Client, partition: &TopicPartition) -> Result<Vec
     while let next = log.last().map_or(0, |last| last.offset + 1)
         && next < end
     {
-        log.extend(client.fetch(partition, next, LONG_POLL).await?);
+        log.extend(fetch(client, partition, next, LONG_POLL).await?);
     }
     Ok(log)
 }
@@ -157,7 +160,15 @@ impl From<Error> for Violation {
     }
 }
 
+impl From<ProduceError> for Violation {
+    fn from(error: ProduceError) -> Violation {
+        Violation::Fatal(error.to_string())
+    }
+}
+
 const LONG_POLL: Duration = Duration::from_millis(500);
+/// How many batches a writer has unacknowledged.
+const MAX_BURST: u32 = 5;
 const MAX_RECORDS_PER_BATCH: u32 = 4;
 /// The least that a coordinator allows by default.
 const SESSION_TIMEOUT_MS: i32 = 6000;
@@ -189,31 +200,59 @@ impl Actor {
     }
 
     async fn produce(&self, acks: Acks, max_value_bytes: u32) -> Result<(), Violation> {
-        let mut producer = Producer::new(self.client.clone(), self.partition.clone(), acks).await?;
+        let mut config = producer_config(&self.client);
+        if acks != Acks::All {
+            (config.acks, config.retries) = (acks, 0);
+        }
+        let producer = Producer::with_env(config, self.env.clone()).map_err(Error::from)?;
         let mut in_flight = VecDeque::new();
         loop {
             let sending = self.rested().await;
-            let burst = if sending { self.below(Producer::MAX_IN_FLIGHT as u32) + 1 } else { 0 };
+            let burst = if sending { self.below(MAX_BURST) + 1 } else { 0 };
             while in_flight.len() < burst as usize {
                 let value = |_| Bytes::from(vec![self.env.random.next(); self.below(max_value_bytes) as usize]);
                 let values = (0..=self.below(MAX_RECORDS_PER_BATCH)).map(value).collect();
                 let timestamp = self.env.clock.unix_millis();
                 let (batch, records) =
                     self.history(|history, now| history.sending(self.number, timestamp, values, now));
-                producer.send(records)?;
-                in_flight.push_back(batch);
+                let mut deliveries = Vec::new();
+                for (number, record) in batch.zip(records) {
+                    deliveries.push((number, self.send(&producer, record).await?));
+                }
+                in_flight.push_back(deliveries);
+                // Lets the batch go before the next one begins.
+                tokio::task::yield_now().await;
             }
             let Some(oldest) = in_flight.pop_front() else { return Ok(()) };
-            let base_offset = producer.acknowledged().await?;
-            self.history(|history, now| history.acknowledged(oldest, base_offset, acks, now));
-            self.succeeded();
+            let mut succeeded = true;
+            for (number, delivery) in oldest {
+                match delivery.await.map(|metadata| metadata.offset.expect("the broker tells it")) {
+                    Ok(offset) => self.history(|history, now| history.acknowledged(number, offset, acks, now)),
+                    Err(ProduceError::Failed(error)) if acks != Acks::All && error.is_retriable() => succeeded = false,
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            if succeeded {
+                self.succeeded();
+            }
         }
+    }
+
+    async fn send(&self, producer: &Producer, record: Record) -> Result<Delivery, ProduceError> {
+        let headers = record.headers.into_iter().map(|(key, value)| Header { key: key.into_bytes(), value });
+        let sent = ProducerRecord {
+            key: record.key.as_deref().map(Into::into),
+            value: record.value.as_deref().map(Into::into),
+            headers: headers.collect(),
+            ..ProducerRecord::to(&self.partition.topic).partition(self.partition.index).timestamp(record.timestamp)
+        };
+        producer.send(sent).await
     }
 
     async fn tail(&self) -> Result<(), Violation> {
         let mut next = 0;
         while self.rested().await {
-            for record in self.client.fetch(&self.partition, next, LONG_POLL).await? {
+            for record in fetch(&self.client, &self.partition, next, LONG_POLL).await? {
                 if record.offset != next {
                     return Err(Violation::Fatal(format!("expected offset {next} and got {}", record.offset)));
                 }

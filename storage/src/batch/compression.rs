@@ -36,22 +36,31 @@ impl Compression {
         [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd].get(id as usize).copied()
     }
 
-    pub(super) fn compress(self, records: Vec<u8>) -> io::Result<Vec<u8>> {
+    /// Only gzip and zstd have levels.
+    pub(super) fn compress(self, records: Bytes, level: Option<i32>) -> Bytes {
         match self {
-            Compression::None => Ok(records),
+            Compression::None => records,
+            _ => self.deflate(&records, level).expect("compressing into memory cannot fail").into(),
+        }
+    }
+
+    fn deflate(self, records: &[u8], level: Option<i32>) -> io::Result<Vec<u8>> {
+        match self {
+            Compression::None => unreachable!("there is nothing to do"),
             Compression::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-                encoder.write_all(&records)?;
+                let level = level.map(|level| flate2::Compression::new(level.clamp(0, 9) as u32));
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
+                encoder.write_all(records)?;
                 encoder.finish()
             }
-            Compression::Snappy => Ok(snap::raw::Encoder::new().compress_vec(&records)?),
+            Compression::Snappy => Ok(snap::raw::Encoder::new().compress_vec(records)?),
             Compression::Lz4 => {
                 let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
                 let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
-                encoder.write_all(&records)?;
+                encoder.write_all(records)?;
                 Ok(encoder.finish()?)
             }
-            Compression::Zstd => zstd::bulk::compress(&records, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Compression::Zstd => zstd::bulk::compress(records, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL)),
         }
     }
 }

@@ -17,7 +17,7 @@ use bytes::{Buf, Bytes};
 
 use crate::{LeaderEpoch, Offset, Timestamp};
 
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, Content};
 pub use compression::Compression;
 pub use record::{Headers, Record, Records};
 pub use validate::{BatchRules, ValidBatch};

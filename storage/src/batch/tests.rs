@@ -120,7 +120,7 @@ fn poison_batches_are_refused() {
 
 #[test]
 fn a_batch_that_inflates_without_bound_is_refused() {
-    let frame = Compression::Zstd.compress(batch(&[1], 1 << 20).body.to_vec()).unwrap();
+    let frame = Compression::Zstd.compress(batch(&[1], 1 << 20).body.clone(), None).to_vec();
     let bomb = with_body(batch(&[1], 0), Compression::Zstd, frame.repeat(1000));
     let refusal = with(bomb, RECORD_COUNT, 1000_i32.to_be_bytes()).for_each_record(|_| {}).unwrap_err();
     assert!(refusal.to_string().contains("256 MiB"), "{refusal}");
@@ -143,7 +143,7 @@ fn snappy_is_also_read_in_the_java_clients_framing() {
     let plain = batch(&[1, 2, 3], 100);
     let mut framed = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01".to_vec();
     for piece in plain.body.chunks(70) {
-        let block = Compression::Snappy.compress(piece.to_vec()).unwrap();
+        let block = Compression::Snappy.compress(piece.to_vec().into(), None);
         framed.extend((block.len() as u32).to_be_bytes().into_iter().chain(block));
     }
     assert_eq!(timestamps(&with_body(plain, Compression::Snappy, framed)), [1, 2, 3]);
@@ -153,7 +153,7 @@ fn snappy_is_also_read_in_the_java_clients_framing() {
 fn a_mangled_body_never_panics_or_spoils_the_next_batch() {
     let (mut rng, plain, rules) = (SmallRng::seed_from_u64(1), batch(&[1, 2, 3], 20), BatchRules::default());
     for codec in CODECS {
-        let body = codec.compress(plain.body.to_vec()).unwrap();
+        let body = codec.compress(plain.body.clone(), None).to_vec();
         for _ in 0..500 {
             let mut mangled = body[..rng.random_range(body.len() - 8..=body.len())].to_vec();
             let position = rng.random_range(0..mangled.len());

@@ -111,8 +111,7 @@ impl Batch {
     }
 
     fn recompress(&mut self, codec: Compression) -> Result<(), BatchError> {
-        let records = self.inflated()?.into();
-        self.body = codec.compress(records).expect("compressing into memory cannot fail").into();
+        self.body = codec.compress(self.inflated()?, None);
         Ok(())
     }
 }

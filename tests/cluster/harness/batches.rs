@@ -5,7 +5,8 @@ use std::io::Write;
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use logboom_client::env::Env;
-use logboom_client::records::{self, Record, Sequence};
+
+use crate::support::records::{self, Record, Sequence};
 
 /// Where each field of a batch's header starts.
 pub mod field {

@@ -5,15 +5,15 @@ use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData
 use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use logboom_client::env::Env;
-use logboom_client::{Acks, Address, Client, Connection, NewTopic, Options, Producer, TopicPartition, records, text};
+use logboom_client::{Address, Client, Connection, NewTopic, Options, TopicPartition, text};
 use rustix::process::Signal;
 
 use super::batches::values_of;
-use super::{Node, PATIENCE, Partition, connect, eventually, metadata, metadata_request, now, patiently, test_name};
-use crate::support::{check_replica, prompt, read_all};
+use super::{Node, PATIENCE, Partition, connect, eventually, metadata, metadata_request, patiently, test_name};
+use crate::support::{check_replica, prompt, read_all, write};
 
 /// Names a running single-node Apache Kafka, to stand in for [`Cluster::lone`].
-const ORACLE: &str = "LOGBOOM_TEST_KAFKA";
+const ORACLE: &str = "LOGBOOM_TEST_BOOTSTRAP";
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
@@ -109,9 +109,7 @@ impl Cluster {
 
     /// Writes one batch with `acks=all`, through whatever the cluster is going through. Returns its base offset.
     pub async fn write(&self, partition: &TopicPartition, values: &[&str]) -> i64 {
-        let mut producer = Producer::new(self.client(), partition.clone(), Acks::All).await.unwrap();
-        producer.send(values.iter().map(|&value| records::record(now(), value.to_owned())).collect()).unwrap();
-        producer.acknowledged().await.unwrap()
+        write(&self.client(), partition, values).await.unwrap()
     }
 
     /// Every value in a partition.

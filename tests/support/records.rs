@@ -1,30 +1,19 @@
-//! Record batches, through kafka-protocol's codec. It shares no code with the broker's, so each checks the other.
+//! Record batches through kafka-protocol's codec, which shares no code with Logboom's, so that each checks the other.
+
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{FetchRequest, InitProducerIdRequest};
 pub use kafka_protocol::records::Record;
 use kafka_protocol::records::{
     Compression, NO_PARTITION_LEADER_EPOCH, NO_PRODUCER_EPOCH, NO_PRODUCER_ID, NO_SEQUENCE, RecordBatchDecoder,
     RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
-
-use crate::Error;
+use logboom_client::{Client, Error, TopicPartition, text};
 
 /// A batch opens with its base offset and the length of the rest.
 const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
-
-/// Data that travels beside a record's key and value. Several headers may share a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
-    /// UTF-8 by convention, which no broker checks.
-    pub key: Bytes,
-    pub value: Option<Bytes>,
-}
-
-impl Header {
-    pub fn new(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Header {
-        Header { key: key.into(), value: Some(value.into()) }
-    }
-}
 
 /// What lets a broker tell a repeated batch from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +64,7 @@ pub fn encode(mut records: Vec<Record>, sequence: Sequence) -> Result<Bytes, Err
     }
     let mut batch = BytesMut::new();
     let options = RecordEncodeOptions { version: 2, compression: Compression::None };
-    RecordBatchEncoder::encode(&mut batch, &records, &options).map_err(Error::protocol)?;
+    RecordBatchEncoder::encode(&mut batch, &records, &options).map_err(unreadable)?;
     Ok(batch.freeze())
 }
 
@@ -92,28 +81,53 @@ pub fn batches(mut bytes: Bytes) -> impl Iterator<Item = Bytes> {
 pub fn decode(bytes: Bytes) -> Result<Vec<Record>, Error> {
     let mut records = Vec::new();
     for mut batch in batches(bytes) {
-        records.extend(RecordBatchDecoder::decode(&mut batch).map_err(Error::protocol)?.records);
+        records.extend(RecordBatchDecoder::decode(&mut batch).map_err(unreadable)?.records);
     }
     Ok(records)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn unreadable(cause: anyhow::Error) -> Error {
+    Error::Protocol(format!("{cause:#}"))
+}
 
-    #[test]
-    fn a_batch_that_was_cut_short_is_left_out() {
-        let batch = encode(vec![record(1, "a"), record(2, "b")], Sequence::NONE).unwrap();
-        for kept in 0..batch.len() {
-            let records = decode([&batch[..], &batch[..kept]].concat().into()).unwrap();
-            assert_eq!(records.iter().map(|record| record.timestamp).collect::<Vec<_>>(), [1, 2]);
-        }
-    }
+/// The first sequence of a new idempotent producer.
+pub async fn init_producer_id(client: &Client) -> Result<Sequence, Error> {
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let attempt = || async {
+        let reply = client.ask_any(&request).await?;
+        Error::check(reply.error_code, None)?;
+        Ok(Sequence { producer_id: reply.producer_id.0, producer_epoch: reply.producer_epoch, first: 0 })
+    };
+    client.retrying(attempt).await
+}
 
-    #[test]
-    fn sequence_numbers_wrap_to_zero_within_one_batch() {
-        let sequence = Sequence { producer_id: 7, producer_epoch: 0, first: i32::MAX };
-        assert_eq!(batches(encode(vec![record(0, "a"); 3], sequence).unwrap()).count(), 1);
-        assert_eq!(sequence.after(3).first, 2);
-    }
+/// The next records from `offset` on, or none if none arrive within `max_wait`.
+pub async fn fetch(
+    client: &Client,
+    partition: &TopicPartition,
+    offset: i64,
+    max_wait: Duration,
+) -> Result<Vec<Record>, Error> {
+    let attempt = || async {
+        let leader = client.leader(partition).await?;
+        let wanted = FetchPartition::default()
+            .with_partition(partition.index)
+            .with_current_leader_epoch(leader.epoch)
+            .with_fetch_offset(offset)
+            .with_partition_max_bytes(1 << 20);
+        let topic = FetchTopic::default().with_topic(text(&partition.topic)).with_topic_id(leader.topic_id);
+        let request = FetchRequest::default()
+            .with_max_wait_ms(max_wait.as_millis() as i32)
+            .with_min_bytes(1)
+            .with_topics(vec![topic.with_partitions(vec![wanted])]);
+        let reply = client.ask(&leader.connection, &request).await?;
+        Error::check(reply.error_code, None)?;
+        let read = &reply.responses[0].partitions[0];
+        Error::check(read.error_code, None)?;
+        let mut records = decode(read.records.clone().unwrap_or_default())?;
+        // The first batch comes whole, even if `offset` lies inside it.
+        records.retain(|record| record.offset >= offset);
+        Ok(records)
+    };
+    client.retrying(attempt).await
 }

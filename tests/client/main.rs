@@ -1,0 +1,11 @@
+//! The client against a real cluster: Logboom, or the broker that `LOGBOOM_TEST_BOOTSTRAP` names. See docs/testing.md.
+
+#[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
+#[path = "../cluster/harness/mod.rs"]
+mod harness;
+#[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod producer;
+mod producer_outages;
