@@ -26,9 +26,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "console-producer"),
     ("linger.ms", "1000"),
-    ("retries", "3"),
-    ("request.timeout.ms", "1500"),
-    ("send.buffer.bytes", "102400"),
+    // A file arrives far faster than requests of 16 KiB can carry it away.
+    ("batch.size", "262144"),
+    ("send.buffer.bytes", "-1"),
 ];
 
 /// Write each line of standard input to a topic
@@ -68,7 +68,7 @@ struct Tuning {
     /// acks [default: all]
     #[arg(long, value_name = "ACKS", allow_negative_numbers = true)]
     request_required_acks: Option<String>,
-    /// batch.size [default: 16384]
+    /// batch.size [default: 262144]
     #[arg(long, value_name = "BYTES")]
     batch_size: Option<String>,
     /// An older name for --batch-size, which it overrides
@@ -77,13 +77,13 @@ struct Tuning {
     /// linger.ms [default: 1000]
     #[arg(long, value_name = "MS")]
     timeout: Option<String>,
-    /// retries [default: 3]
+    /// retries [default: as many as fit in two minutes]
     #[arg(long, value_name = "COUNT")]
     message_send_max_retries: Option<String>,
     /// retry.backoff.ms [default: 100]
     #[arg(long, value_name = "MS")]
     retry_backoff_ms: Option<String>,
-    /// request.timeout.ms [default: 1500]
+    /// request.timeout.ms [default: 30000]
     #[arg(long, value_name = "MS")]
     request_timeout_ms: Option<String>,
     /// metadata.max.age.ms [default: 300000]
@@ -95,7 +95,7 @@ struct Tuning {
     /// buffer.memory [default: 33554432]
     #[arg(long, value_name = "BYTES")]
     max_memory_bytes: Option<String>,
-    /// send.buffer.bytes [default: 102400]
+    /// send.buffer.bytes [default: -1, the system's choice]
     #[arg(long, value_name = "BYTES", allow_negative_numbers = true)]
     socket_buffer_size: Option<String>,
 }
