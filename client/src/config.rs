@@ -156,6 +156,11 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     close.min_by_key(|&(distance, _)| distance).map(|(_, candidate)| candidate)
 }
 
+/// Whether `name` is so near to `real` that it can only be a mistake. One further off may belong to a plug-in.
+pub fn is_slip(name: &str, real: &str) -> bool {
+    strsim::osa_distance(name, real) <= 2
+}
+
 pub(crate) fn number<N: FromStr + PartialOrd + Display>(text: &str, range: RangeInclusive<N>) -> Result<N, String> {
     let number = text.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| format!("it must be a whole number from {} to {}", range.start(), range.end()))

@@ -1,6 +1,6 @@
 //! `logboom dev`
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -13,6 +13,8 @@ use logboom_client::env::Env;
 use logboom_client::{Address, Connection};
 use tokio::process::Command;
 use tokio::task::JoinSet;
+
+use super::common::advise;
 
 const HOST: &str = "127.0.0.1";
 /// Peer ports are looked for from this far above the first client port.
@@ -72,13 +74,13 @@ impl Dev {
                 () = &mut stop => return Ok(()),
             }
             let bootstrap: Vec<String> = addresses.iter().map(Address::to_string).collect();
-            println!("{}\nbootstrap.servers={}", lines.join("\n"), bootstrap.join(","));
+            _ = writeln!(std::io::stdout(), "{}\nbootstrap.servers={}", lines.join("\n"), bootstrap.join(","));
             // The rest carry on without a node that ends: killing one is a fair thing to try.
             loop {
                 tokio::select! {
                     biased;
                     () = &mut stop => return Ok(()),
-                    exit = exits.join_next() => eprintln!("{}", self.describe_exit(exit.context("every node has ended")??)),
+                    exit = exits.join_next() => advise(self.describe_exit(exit.context("every node has ended")??)),
                 }
             }
         };

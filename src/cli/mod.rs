@@ -3,7 +3,6 @@
 //! A subcommand named after one of Kafka's tools takes that tool's flags and prints its standard output. As there,
 //! the exit status is 0 or 1, and 1 also covers a wrong flag. Advice and progress go to standard error.
 
-#[allow(dead_code, unused_imports)]
 mod common;
 
 mod broker_api_versions;

@@ -32,7 +32,7 @@ pub struct Serve {
     #[arg(long, value_name = "ID")]
     node_id: Option<u32>,
     /// Every voter, this one included, as id@host:port,... [default: this node alone]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     peers: Option<String>,
     /// Where to take clients [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
@@ -64,6 +64,7 @@ impl Serve {
         let secret = secret(&properties)?;
         let mut config = Config::new(properties)?;
         config.secret = secret;
+        config.check_secret()?;
         Ok(config)
     }
 
@@ -102,7 +103,9 @@ impl Serve {
             None => clients,
             Some(peers) => {
                 let clients = clients.as_deref().or(properties.get("listeners")).unwrap_or(Config::DEFAULT_LISTENERS);
-                Some(format!("{clients},CONTROLLER://{peers}"))
+                let is_replaced = |listener: &&str| listener.trim().to_ascii_uppercase().starts_with("CONTROLLER:");
+                let kept: Vec<&str> = clients.split(',').filter(|listener| !is_replaced(listener)).collect();
+                Some(format!("{},CONTROLLER://{peers}", kept.join(",")))
             }
         };
         let flags = [

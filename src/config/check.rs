@@ -1,7 +1,7 @@
 //! Sorts what a node was given into what it uses, what it ignores and what it must refuse.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use logboom_client::config::nearest;
+use logboom_client::config::{is_slip, nearest};
 use logboom_raft::cluster::Configs;
 use tracing::{info, warn};
 
@@ -11,8 +11,6 @@ use super::{Properties, SETTINGS, Setting};
 /// Under these, Kafka takes names that it does not declare.
 const IGNORED_PREFIXES: [&str; 5] =
     ["config.providers.", "listener.name.", "rlmm.config.", "rsm.config.", "zookeeper."];
-/// An unknown name this few letters from a real one is a slip. One further off may belong to a plug-in or a vendor.
-const MAX_SLIP: usize = 2;
 
 /// The settings of Kafka's brokers that are not in [`SETTINGS`].
 pub(super) fn ignored_names() -> impl Iterator<Item = &'static str> {
@@ -69,7 +67,7 @@ fn unknown(name: &str, origin: &Origin) -> Result<()> {
     let names = SETTINGS.iter().filter_map(|setting| setting.broker).chain(ignored_names());
     match Setting::of_topic(name).and_then(|setting| setting.broker).or_else(|| nearest(name, names)) {
         // Other programs share the environment, so there KAFKA_NODE_IP is no slip.
-        Some(real) if strsim::osa_distance(name, real) <= MAX_SLIP && !matches!(origin, Origin::Variable(_)) => {
+        Some(real) if is_slip(name, real) && !matches!(origin, Origin::Variable(_)) => {
             bail!("{origin}: {name:?} is not a setting; did you mean {real}?")
         }
         Some(real) => warn!("{origin}: {name:?} is not a setting, and is ignored; did you mean {real}?"),

@@ -77,6 +77,17 @@ impl Config {
         &self.network.seeds
     }
 
+    /// Refuses peers off loopback that would have nothing to prove.
+    pub fn check_secret(&self) -> Result<()> {
+        match self.network.remote_peer_address() {
+            Some(address) if self.secret.is_none() => bail!(
+                "the peer address {address} is not on loopback, so the nodes need a shared secret; make one with \
+                 `openssl rand -base64 32`, and give it to every node in LOGBOOM_CLUSTER_SECRET or cluster.secret.file"
+            ),
+            _ => Ok(()),
+        }
+    }
+
     pub fn new(properties: Properties) -> Result<Config> {
         let checked = check::check(&properties)?;
         let file = File(&checked);
@@ -103,11 +114,16 @@ impl Config {
             "node {node} would have to vote, but process.roles lacks controller; add it, or list other voters"
         );
         let data_dir = match items(file.optional_text("log.dirs").unwrap_or_default()).collect::<Vec<_>>()[..] {
+            [] if checked.contains_key("log.dirs") => bail!("log.dirs or --data-dir is empty; name a directory"),
             [] => file.text("log.dir"),
             [only] => only,
             _ => bail!("log.dirs names several directories, and Logboom uses one; name just one"),
         };
         ensure!(!data_dir.is_empty(), "log.dir is empty; name a directory");
+        ensure!(
+            file.text("log.retention.ms") != "0",
+            "a log retention of 0 would delete every record; write -1 to keep them for ever"
+        );
 
         let millis = |name: &str| Duration::from_millis(file.get(name));
         let rebalance_interval = Duration::from_secs(file.get("leader.imbalance.check.interval.seconds"));

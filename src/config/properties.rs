@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use java_properties::{LineContent, PropertiesIter};
 
 /// Names for one thing, or for one duration in different units. Within one source, the first wins.
@@ -35,13 +35,22 @@ impl Properties {
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Properties> {
         let mut properties = Properties::default();
         for line in PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8) {
-            let line = line.map_err(|error| anyhow!("{}: {error}", path.display()))?;
+            let line = match line {
+                Ok(line) => line,
+                // The parser looks for escapes even in a comment, where Java does not.
+                Err(error) if error.line_number().is_some_and(|number| is_comment(bytes, number)) => continue,
+                Err(error) => bail!("{}: {error}", path.display()),
+            };
             let origin = Origin::Line(path.to_owned(), line.line_number());
             if let LineContent::KVPair(name, value) = line.content() {
                 ensure!(
                     is_secret(name) || !has_comment(value),
                     "{origin}: the value of {name:?} ends in a # comment, which Java reads as part of the value; \
                      move the comment to a line of its own"
+                );
+                ensure!(
+                    !value.contains(char::REPLACEMENT_CHARACTER),
+                    "{origin}: this is not UTF-8; save the file as that"
                 );
                 properties.insert(name, value, origin);
             }
@@ -93,6 +102,11 @@ impl fmt::Display for Origin {
             Origin::Flag => f.write_str("the command line"),
         }
     }
+}
+
+fn is_comment(file: &[u8], line_number: usize) -> bool {
+    let line = file.split(|&byte| byte == b'\n').nth(line_number - 1).unwrap_or_default();
+    matches!(line.trim_ascii_start(), [b'#' | b'!', ..])
 }
 
 /// A `#` within a word, or one that is the whole value, is taken to be meant.

@@ -163,9 +163,18 @@ fn what_cannot_be_honoured_is_refused_with_its_cause() {
         ("max.connections.per.ip=0", "cannot enforce"),
         ("listener.security.protocol.map=CONTROLLER:SSL", "asks for SSL"),
         ("process.roles=broker", "lacks controller"),
+        ("log.dirs=", "is empty"),
+        ("log.retention.hours=0", "would delete every record"),
         ("log.dirs=a,b", "several directories"),
     ] {
         let error = format!("{:#}", config(file).err().expect(file));
         assert!(error.contains(cause), "{file}: {error}");
     }
+}
+
+#[test]
+fn a_backslash_in_a_comment_is_harmless_and_latin_1_is_refused() {
+    let parse = |bytes: &[u8]| Properties::parse(bytes, "f".as_ref());
+    assert_eq!(parse(b"# C:\\users\nnode.id=1").unwrap().get("node.id"), Some("1"));
+    assert!(parse(b"\nlog.dirs=z\xfcrich").err().unwrap().to_string().starts_with("f:2: this is not UTF-8"));
 }

@@ -67,8 +67,10 @@ impl Node {
     /// Returns once the node serves, which takes a quorum.
     pub async fn start(mut config: Config, platform: Platform) -> Result<Node> {
         let Platform { env, disk, control } = platform;
-        if config.secret.is_none() {
-            keep_peers_on_loopback(&mut config)?;
+        config.check_secret()?;
+        // Kafka's own sample file listens for peers on every interface while naming only `localhost`. That may start.
+        if let (None, PeerPort::Own(listener)) = (&config.secret, &mut config.network.peer_port) {
+            listener.bind.host = listener.advertised.host.clone();
         }
         let config = Arc::new(config);
         let handshake = Handshake { env: env.clone(), secret: config.secret.clone() };
@@ -200,20 +202,6 @@ impl Node {
         info!("stopped");
         Ok(())
     }
-}
-
-/// Kafka's own sample file listens for peers on every interface while naming only `localhost`. That may start.
-fn keep_peers_on_loopback(config: &mut Config) -> Result<()> {
-    if let Some(address) = config.network.remote_peer_address() {
-        bail!(
-            "the peer address {address} is not on loopback, so the nodes need a shared secret; make one with \
-             `openssl rand -base64 32`, and give it to every node in LOGBOOM_CLUSTER_SECRET or cluster.secret.file"
-        );
-    }
-    if let PeerPort::Own(listener) = &mut config.network.peer_port {
-        listener.bind.host = listener.advertised.host.clone();
-    }
-    Ok(())
 }
 
 /// Returns where clients and peers can reach this node.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use logboom::Properties;
+use logboom_client::config::{ConfigError, is_slip};
 use logboom_client::{Admin, ClientConfig, Config};
 
 use super::key_value;
@@ -47,7 +48,15 @@ impl ConnectArgs {
 
     /// A tool's `defaults` under the user's settings.
     pub fn config<C: Config>(&self, mut defaults: C) -> Result<C> {
-        self.settings()?.iter().try_for_each(|(name, value)| defaults.set(name, value))?;
+        for (name, value) in self.settings()? {
+            match defaults.set(&name, &value) {
+                // A shared file may hold other programs' settings. It goes unquoted, as it may be a stray password.
+                Err(ConfigError::Unknown { nearest, .. }) if !nearest.is_some_and(|real| is_slip(&name, real)) => {
+                    super::advise("A client setting that Logboom does not know is ignored.");
+                }
+                set => set?,
+            }
+        }
         Ok(defaults)
     }
 

@@ -146,7 +146,7 @@ impl ConsumerGroups {
 
     /// `failures` says of each whether it was a refusal.
     fn conclude(&self, report: &(impl Display + Serialize), mut failures: impl Iterator<Item = bool>) -> Result<()> {
-        let has_failed = failures.any(|is_refusal| self.output.is_json() || !is_refusal);
+        let has_failed = failures.any(|is_refusal| self.output.is_json() || self.reset.export || !is_refusal);
         self.output.conclude(report, if has_failed { Err(Reported.into()) } else { Ok(()) })
     }
 

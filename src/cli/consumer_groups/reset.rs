@@ -20,7 +20,7 @@ use crate::cli::common::{Progress, Table, advise, in_batches, java, joined};
 #[command(next_help_heading = "Resetting", about = None, long_about = None)]
 pub struct ResetArgs {
     /// A topic, or some of its partitions as in orders:0,1. May be repeated
-    #[arg(long, conflicts_with_all = ["list", "describe"])]
+    #[arg(long, conflicts_with_all = ["list", "describe", "all_topics", "from_file"])]
     topic: Vec<Scope>,
     /// Every partition that the group has an offset for
     #[arg(long)]

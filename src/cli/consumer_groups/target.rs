@@ -81,12 +81,19 @@ fn unix_millis(text: &str) -> Result<i64, &'static str> {
 fn millis(text: &str) -> Result<i64, &'static str> {
     let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     let millis = duration.ok().and_then(|duration| duration.as_millis().try_into().ok());
+    // A negative one would reach into the future, and skip every unread record.
+    let millis = millis.filter(|&millis| millis >= 0);
     millis.ok_or("write a duration as PT30M or P1DT12H; a month or a year has no fixed length")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_only_reaches_back() {
+        assert!(millis("1 hour ago").is_err() && millis("-PT1H").is_err());
+    }
 
     #[test]
     fn a_time_is_utc_unless_it_says_otherwise() {

@@ -1,12 +1,12 @@
 //! Kafka's `name: value` lines, or the same as JSON objects.
 
 use std::fmt::Arguments;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use crate::cli::common::Stdout;
+use crate::cli::common::{Stdout, advise};
 
 pub type Fields = Vec<(&'static str, Value)>;
 
@@ -42,7 +42,7 @@ impl Printer {
     /// Goes to standard error, after all that has been printed.
     pub fn complain(&mut self, text: Arguments) -> Result<()> {
         self.out.flush()?;
-        _ = writeln!(io::stderr(), "{text}");
+        advise(text);
         Ok(())
     }
 }
