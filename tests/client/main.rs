@@ -7,5 +7,6 @@ mod harness;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin;
 mod producer;
 mod producer_outages;
