@@ -24,6 +24,8 @@ pub(super) fn check(properties: &Properties) -> Result<Configs> {
     for (name, (value, origin)) in &properties.0 {
         if let Some(setting) = Setting::of_broker(name) {
             ensure!(!value.contains("${"), "{origin}: {name} holds a ${{...}}, which is not expanded; write the value");
+            let is_quoted = value.trim_start().starts_with(['"', '\'']);
+            ensure!(!is_quoted, "{origin}: the quotes would be part of the value of {name}; remove them");
             checked.insert(name.clone(), setting.check(name, value).map_err(|why| anyhow!("{origin}: {why}"))?);
             inert.extend(setting.inert.map(|_| name));
         } else if let Some(protection) = protection(name, value.trim()) {

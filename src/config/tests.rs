@@ -156,6 +156,7 @@ fn what_cannot_be_honoured_is_refused_with_its_cause() {
         ("num.partitons=3", "server.properties:1: \"num.partitons\" is not a setting; did you mean num.partitions?"),
         ("authoriser.class.name=x", "did you mean authorizer.class.name?"),
         ("node.id=1\nbroker.id=2", "one setting"),
+        ("log.dirs=\"/data\"", "the quotes would be part of the value"),
         ("cluster.id=mine", "random-uuid"),
         ("log.dirs=${env:DATA}", "not expanded"),
         ("security.inter.broker.protocol=SSL", "cannot enforce"),
