@@ -230,14 +230,7 @@ impl Client {
         request: &R,
         after: Duration,
     ) -> impl Future<Output = Result<R::Response, Error>> + Send + use<R> {
-        let reply = timeout(after, connection.send(request));
-        let connection = connection.clone();
-        async move {
-            reply.await.unwrap_or_else(|_| {
-                connection.close();
-                Err(Error::TimedOut { address: connection.address().clone(), after })
-            })
-        }
+        or_close(connection.clone(), after, connection.send(request))
     }
 
     /// Repeats `attempt` while it fails in a retriable way, for up to `default.api.timeout.ms`.
@@ -270,6 +263,21 @@ impl Client {
     /// The pause before a request is tried again, after this many failures in a row.
     pub(crate) fn backoff(&self, failures: u32) -> Duration {
         self.config.retry_backoff.after(failures, self.env.random.next())
+    }
+}
+
+/// Closes the connection unless `work` ends within `after`, counted from this call.
+pub(crate) fn or_close<T>(
+    connection: Connection,
+    after: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    let work = timeout(after, work);
+    async move {
+        work.await.unwrap_or_else(|_| {
+            connection.close();
+            Err(Error::TimedOut { address: connection.address().clone(), after })
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use self::format::Format;
 pub use self::format::split_as_java;
 use self::lines::{Line, Lines};
 use super::common::{ConnectArgs, Progress, Stdout, block_on, key_value, read_properties};
-use super::stop_signal;
+use super::console_consumer::ending::{End, die_of, interruption};
 
 const LINE_READER: &str = "org.apache.kafka.tools.LineMessageReader";
 const CHUNK_BYTES: usize = 256 << 10;
@@ -130,16 +130,19 @@ impl ConsoleProducer {
             let producer = Producer::new(config)?;
             producer.client().reach().await?;
             let mut session = Session { command: &self, format, producer: &producer, failures: &failures, number: 0 };
-            // Ctrl-C ends the input, as Ctrl-D does. A second one gives up on what is still to be acknowledged.
-            let read = tokio::select! {
-                biased;
-                () = stop_signal()? => Ok(()),
-                read = session.read(lines) => read,
-            };
+            let interruption = interruption()?;
+            let (mut read, mut signal) = (Ok(()), None);
             tokio::select! {
                 biased;
-                () = stop_signal()? => producer.close_within(Default::default()).await,
-                () = producer.close() => {}
+                End::Signal(kind) = interruption => signal = Some(kind),
+                () = async {
+                    read = session.read(lines).await;
+                    producer.close().await;
+                } => {}
+            }
+            if let Some(signal) = signal {
+                producer.close().await;
+                die_of(signal);
             }
             read.and(failures.verdict())
         })

@@ -26,6 +26,22 @@ async fn records_arrive_once_and_in_order_while_each_leader_is_killed() {
 }
 
 #[tokio::test]
+async fn without_acks_a_closed_connection_leads_to_the_new_leader() {
+    let mut cluster = Cluster::start(3, &["leader.imbalance.check.interval.seconds=1"]).await;
+    let partition = cluster.create(NewTopic::new("t").partition_on(&[1, 2, 3])).await.name;
+    cluster.node(1).stop().await;
+    let producer = producer(&cluster, &[("acks", "0")]);
+    let arrives = async |cluster: &Cluster, value: &str| {
+        _ = producer.send(ProducerRecord::to("t").value(value)).await.unwrap().await;
+        cluster.read(&partition).await.iter().any(|read| read == value).then_some(())
+    };
+    eventually("a stand-in takes records", async || arrives(&cluster, "before").await).await;
+    cluster.node(1).start();
+    cluster.partition_becomes(&partition, "is back", |it| it.leader_id.0 == 1).await;
+    eventually("node 1 takes records", async || arrives(&cluster, "after").await).await;
+}
+
+#[tokio::test]
 async fn with_no_broker_a_send_names_the_address() {
     let cluster = Cluster::plan([1], &[]);
     let producer = producer(&cluster, &[("max.block.ms", "100")]);

@@ -243,6 +243,10 @@ impl Accumulator {
         }
     }
 
+    pub fn doubt_metadata(&mut self) {
+        self.doubts_metadata = true;
+    }
+
     pub fn identify(&mut self, origin: Sequence) {
         self.common.origin = Origin(Some(origin));
     }

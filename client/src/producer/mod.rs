@@ -102,7 +102,7 @@ impl Producer {
     }
 
     /// Adds a record to a batch. It waits, for up to `max.block.ms`, only if the topic is not known yet or
-    /// `buffer.memory` is full. After an error the record is not sent.
+    /// `buffer.memory` is full. After an error the record is not sent, but if the call is cancelled it may be.
     pub async fn send(&self, mut record: ProducerRecord<'_>) -> Result<Delivery, ProduceError> {
         let Handle { client, shared, line } = &*self.0;
         for interceptor in &shared.config.interceptors {
@@ -111,7 +111,8 @@ impl Producer {
         record.timestamp.get_or_insert_with(|| client.env().clock.unix_millis());
         let Appended { delivery, opened, filled } = match self.append(&mut record, line.is_empty()) {
             Err(obstacle) if obstacle.may_pass() => Box::pin(self.append_patiently(&mut record)).await?,
-            appended => appended?,
+            // A refused topic is asked about again, in case the next record fares better.
+            appended => appended.inspect_err(|_| shared.work.notify_one())?,
         };
         if opened || filled {
             shared.work.notify_one();

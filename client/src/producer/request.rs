@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse};
-use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::accumulator::Attempt;
 use super::delivery::Written;
 use super::sequence::Sequence;
 use super::{Acks, ProducerConfig};
+use crate::client::or_close;
 use crate::{Client, Connection, Error, text};
 
 pub(super) struct Answer {
@@ -40,11 +40,7 @@ pub(super) fn produce(
         .with_timeout_ms(client.broker_timeout_ms())
         .with_topic_data(topics.collect());
     if config.acks == Acks::None {
-        let (connection, after) = (connection.clone(), config.client.request_timeout);
-        let written = timeout(after, connection.send_unanswered(&request)).unwrap_or_else(move |_| {
-            connection.close();
-            Err(Error::TimedOut { address: connection.address().clone(), after })
-        });
+        let written = or_close(connection.clone(), config.client.request_timeout, connection.send_unanswered(&request));
         written.map(|written| same_for_all(attempts, written.map(|()| Written::default()))).boxed()
     } else {
         let reply = client.ask(connection, &request).map(|reply| match reply {

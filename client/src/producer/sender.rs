@@ -128,7 +128,12 @@ impl Sender {
         let mut sent = false;
         for broker in std::mem::take(&mut survey.needed) {
             let link = self.links.entry(broker).or_default();
-            let Some(connection) = link.connection.as_ref().filter(|connection| !connection.is_closed()) else {
+            // With acks=0, closing the connection is a broker's only way to say that it no longer leads.
+            if link.connection.take_if(|connection| connection.is_closed()).is_some() {
+                self.shared.accumulator.lock().doubt_metadata();
+                survey.doubts_metadata = true;
+            }
+            let Some(connection) = &link.connection else {
                 // What was in flight must come back first, or later batches would overtake it.
                 if link.in_flight == 0 && !std::mem::replace(&mut link.is_dialling, true) {
                     self.events.push(dial(self.for_batches.clone(), broker).boxed());

@@ -4,7 +4,7 @@
 //! is first taken back to the first record of which that is not true, so no commit covers a record that nobody saw.
 
 mod deserializer;
-mod ending;
+pub(super) mod ending;
 mod formatter;
 mod group_records;
 mod printer;
