@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from benchmark import machine, report
+from benchmark import commands, machine, report
 from benchmark.plan import COMPARISONS, FIXED_RATE, KAFKA, LOGBOOM, MAX_SHARE_OF_KAFKA, RATE, WORKLOADS, Window
 from benchmark.report import Results
 from benchmark.session import Case, Contender, Session, fresh_session
@@ -34,6 +34,8 @@ def parse_arguments() -> argparse.Namespace:
         epilog="example: scripts/bench --system logboom --workload producers --promise durable --window 2 --windows 1",
     )
     add = parser.add_argument
+    add("--commands", action="store_true", help="compare the command-line tools, in place of the brokers")
+    add("--lines", type=positive, default=1_000_000, metavar="N", help="for --commands (%(default)s)")
     add("--system", choices=["kafka", "logboom"], help="measure only this one")
     add("--workload", nargs="+", choices=[*WORKLOADS, START], default=[*WORKLOADS, START], help="default: all")
     add("--promise", nargs="+", choices=COMPARISONS, default=list(COMPARISONS), help="default: all")
@@ -47,21 +49,25 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def shell(command: str) -> str:
+    script = f"source scripts/tools.sh; {command}"
+    return subprocess.check_output(["bash", "-euc", script], cwd=ROOT, text=True).strip()
+
+
+def logboom_binary(arguments: argparse.Namespace) -> Path:
+    binary = arguments.binary or shell('cargo build --release --bin logboom; echo "$cargo_target/release/logboom"')
+    return Path(binary).resolve()
+
+
 def install(arguments: argparse.Namespace) -> list[Contender]:
     """Builds all before anything is timed. Kafka comes first, because its rates limit the fixed paces."""
-
-    def shell(command: str) -> str:
-        script = f"source scripts/tools.sh; {command}"
-        return subprocess.check_output(["bash", "-euc", script], cwd=ROOT, text=True).strip()
-
     shell("install_go scripts/loadgen")
     contenders = []
     if arguments.system != "logboom":
         shell("install_kafka")
         contenders.append(Contender(KAFKA, kafka(arguments.kafka_heap), PROMPT_DELETION))
     if arguments.system != "kafka":
-        binary = arguments.binary or shell('cargo build --release --bin logboom; echo "$cargo_target/release/logboom"')
-        contenders.append(Contender(LOGBOOM, logboom(Path(binary).resolve()), {}))
+        contenders.append(Contender(LOGBOOM, logboom(logboom_binary(arguments)), {}))
     return contenders
 
 
@@ -109,11 +115,16 @@ def main() -> None:
     arguments = parse_arguments()
     # Exiting by exception stops the nodes and deletes their data.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: stopped"))
-    # The compiler threads then stay, and so keep the priority that they are given.
-    os.environ["KAFKA_OPTS"] = f"-XX:-UseDynamicNumberOfCompilerThreads {os.environ.get('KAFKA_OPTS', '')}"
     arguments.data_dir = arguments.data_dir.resolve()
     arguments.data_dir.mkdir(parents=True, exist_ok=True)
+    if arguments.commands:
+        shell("install_kafka; need kcat kcat")
+        print(commands.compare(logboom_binary(arguments), arguments.data_dir, arguments.lines, arguments.windows))
+        print(f"\n{machine.describe()}. Median of {arguments.windows} runs, with {arguments.lines:,} lines.")
+        return
 
+    # The compiler threads then stay, and so keep the priority that they are given.
+    os.environ["KAFKA_OPTS"] = f"-XX:-UseDynamicNumberOfCompilerThreads {os.environ.get('KAFKA_OPTS', '')}"
     benchmark = Benchmark(arguments)
     results = {contender.name: benchmark.measure(contender) for contender in install(arguments)}
 
