@@ -47,10 +47,11 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-/// Commits go ahead of a join, while their generation holds. They take turns with calls, so neither starves.
+/// Commits take turns with calls, so that neither starves.
 fn next_work(state: &mut State) -> Option<Work> {
     let now = Instant::now();
-    let must_wait = state.membership.is_mid_round() || state.committing && state.membership.has_call(now);
+    let is_calls_turn = state.committing && state.membership.has_call(now) && !state.membership.has_let_go();
+    let must_wait = is_calls_turn || state.membership.is_mid_round();
     let commits = state.commits.take_if(|_| !must_wait);
     state.committing = commits.is_some();
     commits.map(Work::Commit).or_else(|| state.membership.next_call(now).map(Work::Call))

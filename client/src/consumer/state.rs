@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use regex::Regex;
 use tokio::sync::Notify;
@@ -77,19 +78,12 @@ impl Shared {
     }
 
     pub fn commit(&self, offsets: Offsets) -> Commit {
-        let mut state = self.state.lock();
-        match self
-            .group()
-            .and_then(|group| if offsets.is_empty() { Ok(None) } else { state.committer(group).map(Some) })
-        {
-            Ok(Some(_)) => {
-                let commit = state.commits.get_or_insert_with(|| Pending::new(Instant::now())).add(offsets);
-                drop(state);
-                self.wake_group_task.notify_one();
-                commit
-            }
-            outcome => Commit::settled(outcome.map(drop)),
+        if let Err(error) = self.group() {
+            return Commit::settled(Err(error));
         }
+        let commit = self.state.lock().commit(offsets);
+        self.wake_group_task.notify_one();
+        commit
     }
 
     /// Waits until every commit that was made has succeeded or failed.
@@ -107,6 +101,19 @@ impl Shared {
 impl State {
     pub fn subscribes(&self) -> bool {
         matches!(self.interest, Interest::Topics(_) | Interest::Pattern(_))
+    }
+
+    fn commit(&mut self, offsets: Offsets) -> Commit {
+        let refusal = match self.subscribes() {
+            true if self.membership.has_let_go() => Some(ResponseError::RebalanceInProgress.into()),
+            true => self.membership.committer().err(),
+            false => None,
+        };
+        match refusal {
+            _ if offsets.is_empty() => Commit::settled(Ok(())),
+            Some(refusal) => Commit::settled(Err(refusal)),
+            None => self.commits.get_or_insert_with(|| Pending::new(Instant::now())).add(offsets),
+        }
     }
 
     fn has_no_commits(&self) -> bool {

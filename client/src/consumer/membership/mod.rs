@@ -197,10 +197,14 @@ impl Membership {
         match self.phase {
             Phase::Fenced => Err(ResponseError::FencedInstanceId.into()),
             _ if self.expelled || self.member.generation == NO_GENERATION => Err(ConsumerError::NotAMember.into()),
-            Phase::Stable => Ok(self.member.clone()),
-            _ if self.is_cooperative() => Ok(self.member.clone()),
-            _ => Err(ResponseError::RebalanceInProgress.into()),
+            _ => Ok(self.member.clone()),
         }
+    }
+
+    /// Whether the member has let go of everything for a round. Commits from before must then go ahead of its join, and
+    /// new ones are refused: in the next generation they could overwrite those of a partition's next owner.
+    pub fn has_let_go(&self) -> bool {
+        !self.is_cooperative() && (matches!(self.phase, Phase::Joining) || self.is_mid_round())
     }
 
     /// Whether a request is due.

@@ -106,7 +106,7 @@ fn an_eager_member_lets_go_of_everything_before_it_joins_again() {
     scene.heartbeat(Err(ResponseError::RebalanceInProgress));
     assert_eq!(scene.membership.committer().unwrap().generation, 1);
     assert_eq!(scene.poll(), [Revoked(t(&[0, 1]))]);
-    assert_eq!(scene.membership.committer(), Err(ResponseError::RebalanceInProgress.into()));
+    assert!(scene.membership.has_let_go());
     assert!(scene.round(2, &[1]).owned.is_empty());
     assert_eq!(scene.poll(), [Assigned(t(&[1]))]);
     assert!(scene.call_after(0).is_none());
