@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use crate::config::Backoff;
 use crate::env::Env;
 use crate::error::only;
 use crate::metadata::advertised;
@@ -24,29 +23,6 @@ use crate::{Address, ClientConfig, Connection, Error, Metadata, TopicPartition, 
 
 /// How long [`Client::reach`] waits. It lets a lost SYN be sent twice more.
 const FIRST_CONTACT: Duration = Duration::from_secs(4);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// For connecting and agreeing on versions.
-    pub connect_timeout: Duration,
-    /// For one attempt at one request.
-    pub request_timeout: Duration,
-    /// How long a call goes on making new attempts. With zero it makes exactly one.
-    pub retry_for: Duration,
-    /// The pause between attempts starts at a sixteenth of this, and doubles.
-    pub max_backoff: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        Options {
-            connect_timeout: Duration::from_secs(5),
-            request_timeout: Duration::from_secs(30),
-            retry_for: Duration::from_secs(120),
-            max_backoff: Duration::from_millis(200),
-        }
-    }
-}
 
 /// The way to a partition's leader, with what a request must say to be taken there.
 #[derive(Clone)]
@@ -75,20 +51,11 @@ struct Routes {
 }
 
 impl Client {
-    pub fn new(env: Env, bootstrap: Vec<Address>, options: Options) -> Client {
-        let config = ClientConfig {
-            bootstrap_servers: bootstrap,
-            connection_setup_timeout: options.connect_timeout,
-            request_timeout: options.request_timeout,
-            default_api_timeout: options.retry_for,
-            retry_backoff: Backoff { first: options.max_backoff / 16, max: options.max_backoff },
-            reconnect_backoff: Backoff { first: Duration::ZERO, max: Duration::ZERO },
-            ..ClientConfig::default()
-        };
-        Client::with_env(config, env)
+    /// Connects to nothing until the first call.
+    pub fn new(config: ClientConfig) -> Client {
+        Client::with_env(config, Env::real())
     }
 
-    /// Connects to nothing until the first call.
     pub fn with_env(config: ClientConfig, env: Env) -> Client {
         let config = Arc::new(config);
         Client { pool: Pool::new(env.clone(), config.clone()), env, config, routes: Arc::default() }

@@ -25,7 +25,7 @@ mod tcp;
 
 pub use address::{Address, BadAddress};
 pub use admin::{Admin, NewTopic};
-pub use client::{Client, Leader, Options};
+pub use client::{Client, Leader};
 pub use config::{ClientConfig, Config, ConfigError, nearest};
 pub use connection::Connection;
 pub use consumer::{Consumer, ConsumerConfig};

@@ -8,5 +8,9 @@ mod harness;
 mod support;
 
 mod admin;
+mod console_consumer;
+mod consumer;
+mod consumer_groups;
+mod consumer_outages;
 mod producer;
 mod producer_outages;

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use logboom_client::consumer::Assignor;
 use logboom_client::env::Env;
 use logboom_client::{Acks, NewTopic, TopicPartition};
 use rustix::process::Signal;
@@ -34,6 +35,7 @@ impl Loaded {
                 workload.add(partition, role);
             }
         }
+        workload.add(&partitions[0], Role::Consume { group: "readers", assignor: Assignor::Range });
         for group in GROUPS {
             workload.add(&partitions[0], Role::Commit { group, joins: group == GROUPS[0] });
             workload.add(&partitions[0], Role::FetchOffset { group });

@@ -21,7 +21,7 @@ fn members(replicas: &[ReplicaState]) -> BTreeSet<i32> {
 
 /// Has Metadata create a topic, writes to it with `acks=all`, and returns the record's offset.
 async fn first_write(bootstrap: Vec<Address>) -> i64 {
-    let client = Client::new(Env::real(), bootstrap, prompt());
+    let client = Client::new(prompt(bootstrap));
     patiently("the first write is acknowledged", write(&client, &TopicPartition::new("first", 0), &["hello"]))
         .await
         .unwrap()
@@ -271,7 +271,7 @@ async fn dev_runs_a_cluster_prints_its_addresses_and_keeps_its_data() {
             assert_eq!(advertised(&Connection::open(&Env::real(), address).await.unwrap()).await.len(), 3);
         }
         assert_eq!(first_write(addresses.clone()).await, run);
-        let client = Client::new(Env::real(), addresses.clone(), prompt());
+        let client = Client::new(prompt(addresses.clone()));
         assert_eq!(client.list_offset(&TopicPartition::new("first", 0), Position::Latest).await, Ok(run + 1));
 
         // A terminal sends Ctrl-C to the whole group.

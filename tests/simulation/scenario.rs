@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::ResponseError::{self, InvalidPartitions, InvalidReplicationFactor, TopicAlreadyExists};
 use kafka_protocol::messages::MetadataRequest;
-use logboom_client::{Acks, Client, Error, NewTopic, Options, ProduceError, TopicPartition};
+use logboom_client::consumer::Assignor;
+use logboom_client::{Acks, Client, ClientConfig, Error, NewTopic, ProduceError, TopicPartition};
 use tokio::time::{sleep, timeout};
 
 use crate::network::Host;
@@ -22,7 +23,7 @@ const TRIMMED: &str = "trimmed";
 
 pub async fn scenario(world: Rc<World>) -> turmoil::Result {
     let plan = &world.plan;
-    let client = client(&world, prompt());
+    let client = client(&world, Duration::MAX);
     let early_fault = join_all(plan.early_fault.iter().map(|episode| world.suffer(episode)));
     let topics = [
         NewTopic::new("durable").partitions(2).replicas(3),
@@ -67,8 +68,10 @@ async fn step<T>(world: &World, what: &str, future: impl Future<Output = T>) -> 
     timeout(BOUND, future).await.map_err(|_| format!("stuck: could not {what} in {BOUND:?}"))
 }
 
-fn client(world: &World, options: Options) -> Client {
-    Client::new(world.env(Host::CLIENTS), Host::NODES.map(address).into(), options)
+/// Its calls make new attempts for this long.
+fn client(world: &World, patience: Duration) -> Client {
+    let config = ClientConfig { default_api_timeout: patience, ..prompt(Host::NODES.map(address).into()) };
+    Client::with_env(config, world.env(Host::CLIENTS))
 }
 
 struct Workloads {
@@ -87,6 +90,10 @@ fn workloads(world: &World) -> Workloads {
     let [first, second] = [0, 1].map(|index| TopicPartition::new("durable", index));
     for role in [produce.clone(), produce.clone(), Role::Tail, Role::ListEnd] {
         checked.add(&first, role);
+    }
+    let assignor = if world.plan.seed.is_multiple_of(2) { Assignor::Range } else { Assignor::CooperativeSticky };
+    for partition in [&first, &second] {
+        checked.add(partition, Role::Consume { group: "readers", assignor });
     }
     for partition in [second, TopicPartition::new("few", 0)] {
         checked.add(&partition, produce.clone());
@@ -108,7 +115,7 @@ fn workloads(world: &World) -> Workloads {
 
 /// Creates, grows and deletes topics until the faults are over. Returns where it wrote to those that it kept.
 async fn side_topics(world: &World, healed: &Cell<bool>) -> Result<Vec<(TopicPartition, i64)>, ProduceError> {
-    let (patient, hasty) = (client(world, prompt()), client(world, Options { retry_for: Duration::ZERO, ..prompt() }));
+    let (patient, hasty) = (client(world, Duration::MAX), client(world, Duration::ZERO));
     let mut kept = Vec::new();
     while !healed.get() {
         let name = format!("kept-{}", kept.len());

@@ -8,16 +8,22 @@ mod workload;
 use std::time::Duration;
 
 pub use history::{Violation, check_replica};
-use logboom_client::{Client, Options, ProduceError, Producer, ProducerConfig, ProducerRecord, TopicPartition};
+use logboom_client::config::Backoff;
+use logboom_client::{
+    Address, Client, ClientConfig, ProduceError, Producer, ProducerConfig, ProducerRecord, TopicPartition,
+};
 pub use workload::{Role, Workload, read_all};
 
 /// A client that notices a failure quickly and never gives up. The test around it sets the bound.
-pub fn prompt() -> Options {
-    Options {
-        connect_timeout: Duration::from_secs(1),
+pub fn prompt(bootstrap: Vec<Address>) -> ClientConfig {
+    let backoff = Backoff { first: Duration::from_micros(2500), max: Duration::from_millis(40) };
+    ClientConfig {
+        connection_setup_timeout: Duration::from_secs(1),
         request_timeout: Duration::from_secs(2),
-        retry_for: Duration::MAX,
-        max_backoff: Duration::from_millis(40),
+        default_api_timeout: Duration::MAX,
+        retry_backoff: backoff,
+        reconnect_backoff: backoff,
+        ..ClientConfig::new(bootstrap)
     }
 }
 

@@ -54,6 +54,19 @@ pub fn record(timestamp: i64, value: impl Into<Bytes>) -> Record {
     }
 }
 
+/// What a consumer returned, as far as a history compares it.
+pub fn consumed(read: &logboom_client::consumer::Record) -> Record {
+    let name = |key| logboom_client::text(&String::from_utf8_lossy(key));
+    let headers = read.headers.iter().map(|header| (name(&header.key), header.value.clone())).collect();
+    Record {
+        offset: read.offset,
+        key: read.key.clone(),
+        value: read.value.clone(),
+        headers,
+        ..record(read.timestamp, "")
+    }
+}
+
 /// Makes one uncompressed batch.
 pub fn encode(mut records: Vec<Record>, sequence: Sequence) -> Result<Bytes, Error> {
     for (delta, record) in (0..).zip(&mut records) {

@@ -8,18 +8,19 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::{IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::{JoinGroupRequest, SyncGroupRequest};
+use logboom_client::consumer::{Assignor, OffsetReset};
 use logboom_client::env::Env;
 use logboom_client::producer::Delivery;
 use logboom_client::{
-    Acks, Address, Client, Error, Header, Member, Options, Position, ProduceError, Producer, ProducerRecord,
-    TopicPartition, text,
+    Acks, Address, Client, Consumer, ConsumerConfig, Error, Header, Member, Position, ProduceError, Producer,
+    ProducerRecord, TopicPartition, text,
 };
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::history::{History, Moment};
-use super::records::{Record, fetch};
+use super::records::{self, Record, fetch};
 use super::register::Register;
 use super::{Violation, poll, producer_config, prompt};
 
@@ -30,6 +31,8 @@ pub enum Role {
     Produce { acks: Acks, max_value_bytes: u32 },
     /// Reads each record as it arrives.
     Tail,
+    /// Reads as a member of a group, which subscribes to the partition's whole topic and commits automatically.
+    Consume { group: &'static str, assignor: Assignor },
     /// Asks for the end offset.
     ListEnd,
     /// Commits an offset for a group that it has joined, or from outside it. A group has one committer.
@@ -52,6 +55,8 @@ struct Seen {
     now: Moment,
     partitions: BTreeMap<TopicPartition, History>,
     groups: BTreeMap<&'static str, (TopicPartition, Register)>,
+    /// How far each consumer group has read each partition.
+    consumed: BTreeMap<(&'static str, TopicPartition), i64>,
     pulses: Vec<Pulse>,
     violations: Vec<Violation>,
     stopping: bool,
@@ -82,15 +87,15 @@ impl Workload {
     pub fn add(&mut self, partition: &TopicPartition, role: Role) {
         let mut seen = self.seen.lock();
         seen.partitions.entry(partition.clone()).or_default();
-        let mut options = prompt();
+        let mut config = prompt(self.bootstrap.clone());
         if let Role::Commit { group, .. } | Role::FetchOffset { group } = role {
             seen.groups.entry(group).or_insert_with(|| (partition.clone(), Register::default()));
             // Each attempt must be a call of its own in the history.
-            options = Options { retry_for: Duration::ZERO, ..options };
+            config.default_api_timeout = Duration::ZERO;
         }
         let actor = Actor {
             number: seen.pulses.len(),
-            client: Client::new(self.env.clone(), self.bootstrap.clone(), options),
+            client: Client::with_env(config, self.env.clone()),
             partition: partition.clone(),
             env: self.env.clone(),
             rest: self.rest,
@@ -126,7 +131,7 @@ impl Workload {
     pub async fn check(mut self) -> Result<BTreeMap<TopicPartition, Vec<Record>>, Violation> {
         let stopped = self.stop().await;
         let Seen { now, partitions, groups, .. } = std::mem::take(&mut *self.seen.lock());
-        let client = Client::new(self.env, self.bootstrap, prompt());
+        let client = Client::with_env(prompt(self.bootstrap), self.env);
         let mut logs = BTreeMap::new();
         for (partition, history) in partitions {
             let log = read_all(&client, &partition).await?;
@@ -187,6 +192,7 @@ impl Actor {
         let result = match role {
             Role::Produce { acks, max_value_bytes } => self.produce(acks, max_value_bytes).await,
             Role::Tail => self.tail().await,
+            Role::Consume { group, assignor } => self.consume(group, assignor).await,
             Role::ListEnd => self.list_end().await,
             Role::Commit { group, joins } => self.commit(group, joins).await,
             Role::FetchOffset { group } => self.fetch_offset(group).await,
@@ -260,6 +266,44 @@ impl Actor {
                 self.history(|history, _| history.read(record));
             }
             self.succeeded();
+        }
+        Ok(())
+    }
+
+    /// A group may read a record again after a failure, but may never skip one.
+    async fn consume(&self, group: &'static str, assignor: Assignor) -> Result<(), Violation> {
+        let session_timeout = Duration::from_millis(SESSION_TIMEOUT_MS as u64);
+        let config = ConsumerConfig {
+            client: self.client.config().clone(),
+            group_id: Some(group.to_owned()),
+            assignors: vec![assignor],
+            session_timeout,
+            max_poll_interval: session_timeout,
+            heartbeat_interval: LONG_POLL,
+            auto_commit_interval: LONG_POLL,
+            auto_offset_reset: Some(OffsetReset::Earliest),
+            ..ConsumerConfig::default()
+        };
+        let mut consumer = Consumer::with_env(config, self.env.clone())?;
+        consumer.subscribe([&self.partition.topic])?;
+        let mut group_was_at = None;
+        while self.rested().await {
+            for record in consumer.poll(LONG_POLL).await? {
+                let (partition, offset, seen) = (&*record.partition, record.offset, &mut *self.seen.lock());
+                let next = seen.consumed.entry((group, partition.clone())).or_default();
+                if offset > *next {
+                    return Err(Violation::Lost(format!("{group} skipped from {next} to {offset} in {partition}")));
+                }
+                *next = (*next).max(offset + 1);
+                if let Some(history) = seen.partitions.get_mut(partition) {
+                    history.read(records::consumed(&record));
+                }
+            }
+            // Whichever member has the partition, the group must get on with it.
+            let group_is_at = self.seen.lock().consumed.get(&(group, self.partition.clone())).copied();
+            if std::mem::replace(&mut group_was_at, group_is_at) < group_is_at {
+                self.succeeded();
+            }
         }
         Ok(())
     }
@@ -369,7 +413,7 @@ impl Actor {
         if !error.is_retriable() {
             return Err(error);
         }
-        sleep(prompt().max_backoff).await;
+        sleep(self.client.config().retry_backoff.max).await;
         Ok(())
     }
 

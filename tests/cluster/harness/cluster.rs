@@ -4,8 +4,7 @@ use kafka_protocol::messages::DescribeQuorumRequest;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use logboom_client::env::Env;
-use logboom_client::{Address, Client, Connection, NewTopic, Options, TopicPartition, text};
+use logboom_client::{Address, Client, ClientConfig, Connection, NewTopic, TopicPartition, text};
 use rustix::process::Signal;
 
 use super::batches::values_of;
@@ -81,7 +80,7 @@ impl Cluster {
 
     /// A new client, which keeps trying for as long as a test waits for anything.
     pub fn client(&self) -> Client {
-        Client::new(Env::real(), self.addresses(), Options { retry_for: PATIENCE, ..prompt() })
+        Client::new(ClientConfig { default_api_timeout: PATIENCE, ..prompt(self.addresses()) })
     }
 
     /// A new connection to the first node.
@@ -98,7 +97,7 @@ impl Cluster {
     pub async fn create(&self, topic: NewTopic) -> Partition {
         let name = topic.name.clone();
         // Patient, since a second attempt would find that the topic exists.
-        Client::new(Env::real(), self.addresses(), Options::default()).create_topic(topic).await.unwrap();
+        Client::new(ClientConfig::new(self.addresses())).create_topic(topic).await.unwrap();
         self.partition(&name, 0).await
     }
 
