@@ -246,6 +246,20 @@ async fn a_pattern_finds_new_topics_and_internal_ones_only_if_told() {
 }
 
 #[tokio::test]
+async fn a_standalone_consumer_takes_every_partition_as_it_appears() {
+    let (cluster, partition) = five_records().await;
+    let mut config = ConsumerConfig { standalone: true, ..ConsumerConfig::new(cluster.addresses()) };
+    config.set("auto.offset.reset", "earliest").and(config.set("metadata.max.age.ms", "100")).unwrap();
+    let mut consumer = Consumer::new(config).unwrap();
+    consumer.subscribe([&partition.topic]).unwrap();
+    read(&mut consumer, 5).await;
+    cluster.client().grow_topic(&partition.topic, 2).await.unwrap();
+    cluster.write(&TopicPartition::new(&partition.topic, 1), &["f"]).await;
+    assert_eq!(read_values(&mut consumer, 1).await, ["f"]);
+    consumer.close().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_call_that_makes_no_sense_says_what_to_do() {
     let (cluster, partition) = five_records().await;
     let says = |error: Error, advice: &str| assert!(error.to_string().contains(advice), "{error}");

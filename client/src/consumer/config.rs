@@ -11,6 +11,8 @@ pub struct ConsumerConfig {
     pub client: ClientConfig,
     /// `group.id`. Without one, a consumer can neither subscribe nor commit.
     pub group_id: Option<String>,
+    /// Lets a consumer without a group subscribe. It then takes every partition at once. Kafka has no such setting.
+    pub standalone: bool,
     /// `group.instance.id`: makes a static member, which keeps its partitions through a restart (KIP-345).
     pub group_instance_id: Option<String>,
     /// `partition.assignment.strategy`, the preferred one first.
@@ -59,6 +61,7 @@ impl Default for ConsumerConfig {
         ConsumerConfig {
             client: ClientConfig::default(),
             group_id: None,
+            standalone: false,
             group_instance_id: None,
             assignors: vec![Assignor::Range, Assignor::CooperativeSticky],
             session_timeout: Duration::from_secs(45),
@@ -89,6 +92,8 @@ impl ConsumerConfig {
             "bootstrap.servers must name at least one broker"
         } else if self.heartbeat_interval >= self.session_timeout {
             "heartbeat.interval.ms must be less than session.timeout.ms; a third of it is usual"
+        } else if self.standalone && self.group_id.is_some() {
+            "a standalone consumer cannot have a group.id"
         } else if self.max_poll_records == 0 {
             "max.poll.records must be at least 1"
         } else {

@@ -20,7 +20,7 @@
 //! `membership` knows which partitions the group has given this consumer. `fetch_task` and `group_task` carry their
 //! requests, so fetching and heartbeats go on while the caller works.
 //!
-//! Only the caller's own calls change what it owns or has consumed, and an automatic commit covers only what earlier
+//! In a group, only the caller's own calls change what it owns or has consumed, and an automatic commit covers only what earlier
 //! polls returned. So a program that deals with one poll's records before the next sees each record at least once.
 
 mod assignor;
@@ -123,7 +123,10 @@ impl Consumer {
     }
 
     fn subscribe_to(&mut self, interest: Interest) -> Result<(), Error> {
-        self.shared.group()?;
+        let standalone = self.shared.config.standalone;
+        if !standalone {
+            self.shared.group()?;
+        }
         self.shared.change(|state| match state.interest {
             Interest::Assigned => Err(misuse("a consumer cannot both assign and subscribe; unsubscribe first")),
             _ if self.shared.config.assignors.is_empty() => {
@@ -131,7 +134,7 @@ impl Consumer {
             }
             _ => {
                 // A member lets go of what it no longer wants at the very next poll, without waiting for metadata.
-                if let (Interest::Topics(topics), true) = (&interest, state.subscribes()) {
+                if let (Interest::Topics(topics), true) = (&interest, state.subscribes() && !standalone) {
                     state.membership.subscribe(topics.clone());
                 }
                 state.set_interest(interest);
@@ -160,6 +163,9 @@ impl Consumer {
         let state = self.shared.state.lock();
         match &state.interest {
             Interest::Topics(topics) => topics.clone(),
+            Interest::Pattern(_) if self.shared.config.standalone => {
+                state.positions.partitions().map(|partition| partition.topic.clone()).collect()
+            }
             _ => state.membership.topics().cloned().collect(),
         }
     }

@@ -14,7 +14,7 @@ use super::error::misuse;
 use super::membership::Membership;
 use super::positions::Positions;
 use super::{ConsumerConfig, ConsumerError, ConsumerInterceptor, Offsets};
-use crate::{Client, Error, Member, Metadata};
+use crate::{Client, Error, Member, Metadata, TopicPartition};
 
 pub(super) struct Shared {
     pub config: Arc<ConsumerConfig>,
@@ -141,23 +141,37 @@ impl State {
         Some(own.into_iter().chain(assigned).chain(self.membership.watched()).collect())
     }
 
-    /// Takes in metadata that was asked for under the present interest. Returns whether a topic is missing from it.
-    pub fn on_metadata(&mut self, metadata: &Metadata, config: &ConsumerConfig) -> bool {
+    /// The topics that a subscription comes to.
+    fn wanted(&self, metadata: &Metadata, config: &ConsumerConfig) -> Option<BTreeSet<String>> {
         match &self.interest {
-            Interest::Topics(topics) => self.membership.subscribe(topics.clone()),
+            Interest::Topics(topics) => Some(topics.clone()),
             Interest::Pattern(pattern) => {
                 let visible =
                     metadata.topics.iter().filter(|(_, topic)| !(topic.internal && config.exclude_internal_topics));
-                self.membership
-                    .subscribe(visible.map(|(name, _)| name).filter(|name| pattern.is_match(name)).cloned().collect());
+                Some(visible.map(|(name, _)| name).filter(|name| pattern.is_match(name)).cloned().collect())
             }
-            Interest::Nothing | Interest::Assigned => {}
+            Interest::Nothing | Interest::Assigned => None,
+        }
+    }
+
+    /// Takes in metadata that was asked for under the present interest. Returns whether a topic is missing from it.
+    pub fn on_metadata(&mut self, metadata: &Metadata, config: &ConsumerConfig) -> bool {
+        let wanted = self.wanted(metadata, config);
+        match wanted.clone() {
+            Some(topics) if config.standalone => {
+                let found =
+                    topics.iter().filter_map(|name| Some((name, metadata.topic(name).ok()?.partitions.len() as i32)));
+                let all = found.flat_map(|(name, count)| (0..count).map(move |index| TopicPartition::new(name, index)));
+                self.positions.assign(&all.collect());
+            }
+            Some(topics) => self.membership.subscribe(topics),
+            None => {}
         }
         self.membership.on_metadata(metadata);
         self.positions.on_metadata(metadata);
         let topics = self.topics().into_iter().flatten();
         let missing: Vec<_> = topics.filter_map(|topic| Some((topic.clone(), metadata.topic(topic).err()?))).collect();
-        let is_own = |topic: &String| !self.subscribes() || self.membership.topics().any(|own| own == topic);
+        let is_own = |topic: &String| wanted.as_ref().is_none_or(|wanted| wanted.contains(topic));
         let hopeless = missing.iter().find(|(topic, cause)| !cause.is_retriable() && is_own(topic));
         if let Some((topic, cause)) = hopeless {
             self.failure =

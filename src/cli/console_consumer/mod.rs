@@ -42,7 +42,7 @@ pub struct ConsoleConsumer {
     /// Where the group has committed nothing, begin with the oldest record instead of the next new one
     #[arg(long)]
     from_beginning: bool,
-    /// The group to read in and commit to [default: a new one, which commits nothing]
+    /// The group to read in and commit to [default: none]
     #[arg(long, value_name = "ID")]
     group: Option<String>,
     /// Whether to print records of open and aborted transactions [default: read_uncommitted]
@@ -126,7 +126,12 @@ impl ConsoleConsumer {
             !self.from_beginning || config.auto_offset_reset == Some(OffsetReset::Earliest),
             "--from-beginning and the auto.offset.reset setting disagree; remove one of them"
         );
-        config.set("group.id", &groups.first().map_or_else(|| consuming::new_group("console"), |it| it.to_string()))?;
+        match groups.first() {
+            Some(group) => config.set("group.id", group)?,
+            None if config.enable_auto_commit => config.set("group.id", &consuming::new_group("console"))?,
+            // Kafka's tool joins a new group all the same, and so waits out group.initial.rebalance.delay.ms.
+            None => config.standalone = true,
+        }
         self.isolation_level.iter().try_for_each(|level| config.set("isolation.level", level))?;
         Ok(config)
     }
