@@ -1,6 +1,7 @@
 //! Offsets: the ones that a log has, and the ones that a group has committed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
@@ -161,7 +162,7 @@ impl Client {
         member: &Member,
         offsets: &BTreeMap<TopicPartition, Committed>,
     ) -> Result<(), Error> {
-        self.retrying(|| self.try_commit(member, offsets)).await
+        self.retrying(|| self.try_commit(member, offsets, self.config().request_timeout)).await
     }
 
     pub async fn commit_offset(&self, member: &Member, partition: &TopicPartition, offset: i64) -> Result<(), Error> {
@@ -173,6 +174,7 @@ impl Client {
         &self,
         member: &Member,
         offsets: &BTreeMap<TopicPartition, Committed>,
+        within: Duration,
     ) -> Result<(), Error> {
         let partitions = offsets.iter().map(|(partition, committed)| {
             let commit = OffsetCommitRequestPartition::default()
@@ -192,7 +194,7 @@ impl Client {
             .with_generation_id_or_member_epoch(member.generation)
             .with_topics(topics.collect());
         let coordinator = self.coordinator(&member.group).await?.up_to::<OffsetCommitRequest>(LAST_WITH_NAMES);
-        let reply = self.ask(&coordinator, &request).await?;
+        let reply = self.ask_within(&coordinator, &request, within).await?;
         reply.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|done| Error::check(done.error_code, None))
     }
 

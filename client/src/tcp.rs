@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select_ok};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 
 use crate::Address;
@@ -22,14 +22,13 @@ impl Network for Tcp {
         buffers: SocketBuffers,
     ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
         Box::pin(async move {
-            let mut failure = io::Error::other("its name resolves to no address");
-            for resolved in lookup_host((address.host.as_str(), address.port)).await? {
-                match dial(resolved, buffers).await {
-                    Ok(stream) => return without_delay(stream),
-                    Err(error) => failure = error,
-                }
+            // All of a name's addresses are tried at once, since any may be silent.
+            let resolved = lookup_host((address.host.as_str(), address.port)).await?;
+            let dials: Vec<_> = resolved.map(|resolved| Box::pin(dial(resolved, buffers))).collect();
+            if dials.is_empty() {
+                return Err(io::Error::other("its name resolves to no address"));
             }
-            Err(failure)
+            without_delay(select_ok(dials).await?.0)
         })
     }
 

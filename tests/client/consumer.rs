@@ -104,7 +104,7 @@ async fn seeks_and_pauses() {
     assert_eq!(read_values(&mut consumer, 2).await, ["b", "c"]);
     consumer.seek_to_end(&all).unwrap();
     assert_eq!(consumer.position(&partition).await, Ok(5));
-    consumer.seek_to_beginning(&all).unwrap();
+    consumer.seek_to_beginning(&[]).unwrap();
     assert_eq!(read_values(&mut consumer, 2).await, ["a", "b"]);
 }
 
@@ -248,7 +248,11 @@ async fn a_pattern_finds_new_topics_and_internal_ones_only_if_told() {
 #[tokio::test]
 async fn a_standalone_consumer_takes_every_partition_as_it_appears() {
     let (cluster, partition) = five_records().await;
-    let mut config = ConsumerConfig { standalone: true, ..ConsumerConfig::new(cluster.addresses()) };
+    let mut config = ConsumerConfig {
+        standalone: true,
+        max_poll_interval: Duration::MAX,
+        ..ConsumerConfig::new(cluster.addresses())
+    };
     config.set("auto.offset.reset", "earliest").and(config.set("metadata.max.age.ms", "100")).unwrap();
     let mut consumer = Consumer::new(config).unwrap();
     consumer.subscribe([&partition.topic]).unwrap();

@@ -106,9 +106,10 @@ def test_refusals(compare):
     ):
         compare(f"console-consumer {flags}", status=1)
     compare("console-consumer --topic 'no spaces'")
+    done = compare.ours("console-consumer --topic t --max-messages 0 --property print.keys=true")
+    assert (done.returncode, "did you mean print.key?" in done.stderr.decode()) == (0, True)
     for flags, advice in (
         ("--from-begining", "--from-beginning"),
-        ("--property print.keys=true", "did you mean print.key?"),
         ("--command-property max.pol.records=1", "did you mean max.poll.records?"),
         (f"--value-deserializer {SERIALIZATION}.LongDeserialiser", "did you mean LongDeserializer?"),
     ):

@@ -51,7 +51,9 @@ impl Admin {
         groups: &BTreeMap<String, BTreeMap<TopicPartition, Committed>>,
     ) -> Each<String, ()> {
         self.each_alone(groups.keys().cloned(), |group| async move {
-            self.client.try_commit(&Member::outside(&group), &groups[&group]).await
+            self.client
+                .try_commit(&Member::outside(&group), &groups[&group], self.client.config().request_timeout)
+                .await
         })
         .await
     }

@@ -6,6 +6,9 @@ use super::Assignor;
 use crate::config::{Setting, boolean, millis, name, number, one_of};
 use crate::{Address, ClientConfig, Config, ConfigError, Isolation};
 
+/// The most that a request can carry, which is nearly 25 days.
+const LONGEST_WAIT: Duration = Duration::from_millis(i32::MAX as u64);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerConfig {
     pub client: ClientConfig,
@@ -85,6 +88,16 @@ impl Default for ConsumerConfig {
 impl ConsumerConfig {
     pub fn new(bootstrap_servers: Vec<Address>) -> ConsumerConfig {
         ConsumerConfig { client: ClientConfig::new(bootstrap_servers), ..ConsumerConfig::default() }
+    }
+
+    /// With every wait short enough to add to an instant.
+    pub(super) fn clamped(mut self) -> ConsumerConfig {
+        let ClientConfig { request_timeout, metadata_max_age, .. } = &mut self.client;
+        let of_group = [&mut self.heartbeat_interval, &mut self.max_poll_interval, &mut self.auto_commit_interval];
+        for wait in of_group.into_iter().chain([&mut self.fetch_max_wait, request_timeout, metadata_max_age]) {
+            *wait = LONGEST_WAIT.min(*wait);
+        }
+        self
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {

@@ -86,8 +86,7 @@ impl GroupTask<'_> {
                 state.lock().membership.on_sync(reply, Instant::now())
             }
             Call::Heartbeat(request) => {
-                // If the coordinator has gone silent, half the session is left for finding the next.
-                let reply = self.ask(&request, config.client.request_timeout.min(config.session_timeout / 2)).await;
+                let reply = self.ask(&request, self.patience()).await;
                 let outcome = reply.and_then(|reply| Error::check(reply.error_code, None));
                 state.lock().membership.on_heartbeat(outcome, Instant::now())
             }
@@ -99,7 +98,7 @@ impl GroupTask<'_> {
         let (shared, state) = (self.shared, &self.shared.state);
         let member = shared.group().and_then(|group| state.lock().committer(group));
         let outcome = match member {
-            Ok(member) => self.client.try_commit(&member, &commits.offsets).await,
+            Ok(member) => self.client.try_commit(&member, &commits.offsets, self.patience()).await,
             Err(error) => Err(error),
         };
         let Err(error) = outcome else {
@@ -121,6 +120,11 @@ impl GroupTask<'_> {
             _ => error.clone(),
         }));
         if may_pass { Err(error) } else { Ok(()) }
+    }
+
+    /// For a member's requests. If the coordinator has gone silent, half the session is left for finding the next.
+    fn patience(&self) -> Duration {
+        self.shared.config.client.request_timeout.min(self.shared.config.session_timeout / 2)
     }
 
     async fn ask<R: Request>(&self, request: &R, within: Duration) -> Result<R::Response, Error> {

@@ -85,6 +85,7 @@ impl Consumer {
 
     pub fn with_env(config: ConsumerConfig, env: Env) -> Result<Consumer, Error> {
         config.check()?;
+        let config = config.clamped();
         let commits = config.enable_auto_commit && config.group_id.is_some();
         let auto_commit_at = commits.then(|| Instant::now() + config.auto_commit_interval);
         let client = Client::with_env(config.client.clone(), env);
@@ -248,6 +249,9 @@ impl Consumer {
             Rebalance::Revoked(_) | Rebalance::Lost(_) => {}
         }
         let heard = self.tell_listener(&change).await;
+        if let Rebalance::Revoked(_) = change {
+            self.shared.flush_commits().await;
+        }
         self.shared.change(|state| {
             state.membership.carried_out(&change);
             state.positions.assign(state.membership.owned());
@@ -264,7 +268,8 @@ impl Consumer {
 
     /// Commits all that polls have returned, and waits for the coordinator's answer.
     pub async fn commit_sync(&self) -> Result<(), Error> {
-        self.commit_async().await
+        let patience = self.shared.config.client.default_api_timeout;
+        timeout(patience, self.commit_async()).await.map_err(|_| ConsumerError::GaveUp("a commit", patience))?
     }
 
     /// Starts to commit all that polls have returned.
@@ -295,6 +300,7 @@ impl Consumer {
         let farewell = self.shared.change(|state| {
             parting.iter().for_each(|change| state.membership.carried_out(change));
             state.membership.unsubscribe();
+            (state.commits, state.committing) = (None, false);
             state.positions.assign(&BTreeSet::new());
             state.set_interest(Interest::Nothing);
             state.membership.farewell()

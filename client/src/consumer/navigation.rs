@@ -21,12 +21,13 @@ impl Consumer {
         self.shared.change(|state| state.positions.seek(partition, Cursor { offset, epoch }))
     }
 
+    /// No partitions at all stands for all that are assigned, here and in [`Consumer::seek_to_end`].
     pub fn seek_to_beginning(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
-        self.for_each(partitions, |positions, partition| positions.reset(partition, OffsetReset::Earliest))
+        self.reset(partitions, OffsetReset::Earliest)
     }
 
     pub fn seek_to_end(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
-        self.for_each(partitions, |positions, partition| positions.reset(partition, OffsetReset::Latest))
+        self.reset(partitions, OffsetReset::Latest)
     }
 
     /// Polls return nothing from these until they are resumed or revoked.
@@ -104,6 +105,11 @@ impl Consumer {
         let wanted: Vec<_> = partitions.iter().map(|partition| (partition.clone(), end)).collect();
         let found = self.client().list_offsets(&wanted, self.shared.config.isolation).await?;
         Ok(found.into_iter().filter_map(|(partition, found)| Some((partition, found?.offset))).collect())
+    }
+
+    fn reset(&self, partitions: &[TopicPartition], to: OffsetReset) -> Result<(), Error> {
+        let partitions = if partitions.is_empty() { &self.assignment() } else { partitions };
+        self.for_each(partitions, |positions, partition| positions.reset(partition, to))
     }
 
     fn for_each(

@@ -86,14 +86,15 @@ impl Shared {
         commit
     }
 
-    /// Waits until every commit that was made has succeeded or failed.
+    /// Waits until every commit that was made has succeeded or failed, for up to `request.timeout.ms`.
     pub async fn flush_commits(&self) {
+        let deadline = Instant::now() + self.config.client.request_timeout;
         loop {
             let woken = self.wake_caller.notified();
-            if self.state.lock().has_no_commits() {
+            let is_flushed = self.state.lock().has_no_commits();
+            if is_flushed || timeout_at(deadline, woken).await.is_err() {
                 return;
             }
-            woken.await;
         }
     }
 }

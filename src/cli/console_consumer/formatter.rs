@@ -107,7 +107,9 @@ impl Formatter {
             }
             // Kafka hands any other setting on, to classes that do not exist here.
             match nearest(name, SETTINGS.iter().map(|setting| setting.0)).filter(|_| !name.contains(".deserializer.")) {
-                Some(meant) => bail!("{name:?} is not a formatter setting; did you mean {meant}?"),
+                Some(meant) => {
+                    tracing::warn!("ignoring {name:?}, which is not a formatter setting; did you mean {meant}?")
+                }
                 None => tracing::warn!("ignoring {name:?}, which is not a formatter setting"),
             }
         }

@@ -48,7 +48,8 @@ impl Positions {
                     let offset = question.cursor.offset;
                     self.start_over(partition, ConsumerError::OutOfRange { partition: partition.clone(), offset })
                 }
-                Err(error) if error.is_retriable() => {
+                // The protocol calls a corrupt message retriable, for the sake of producers.
+                Err(error) if error.is_retriable() && error.code() != Some(ResponseError::CorruptMessage) => {
                     tracing::debug!(%partition, %error, "trying again");
                     self.retry_later(partition, now);
                     Ok(())

@@ -186,3 +186,10 @@ fn a_new_topic_of_the_same_name_is_read_afresh() {
     scene.expect(Errand::Reset(1), Ok(Answer::Reset(Some(0))));
     assert_eq!(scene.consumed(), 0);
 }
+
+#[test]
+fn a_log_that_the_broker_finds_corrupt_is_reported() {
+    let mut scene = Scene::reading(None);
+    scene.expect(Errand::Fetch(1), Err(ResponseError::CorruptMessage.into()));
+    assert!(scene.take(9).unwrap_err().to_string().contains("cannot read t-0 at offset 4"));
+}
