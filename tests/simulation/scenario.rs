@@ -92,7 +92,8 @@ fn workloads(world: &World) -> Workloads {
         checked.add(&first, role);
     }
     let assignor = if world.plan.seed.is_multiple_of(2) { Assignor::Range } else { Assignor::CooperativeSticky };
-    for partition in [&first, &second] {
+    // Disks that ignore syncs would stall a group, and hide the loss that such a run is to show.
+    for partition in [&first, &second].into_iter().filter(|_| !world.plan.ignore_syncs) {
         checked.add(partition, Role::Consume { group: "readers", assignor });
     }
     for partition in [second, TopicPartition::new("few", 0)] {
