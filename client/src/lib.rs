@@ -43,3 +43,8 @@ use kafka_protocol::protocol::StrBytes;
 pub fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }
+
+/// Replies say -1 for a number that is not known.
+fn known<N: PartialOrd + Default>(number: N) -> Option<N> {
+    (number >= N::default()).then_some(number)
+}

@@ -149,7 +149,7 @@ impl From<&MetadataResponsePartition> for Partition {
     fn from(told: &MetadataResponsePartition) -> Partition {
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
         Partition {
-            leader: Some(told.leader_id.0).filter(|&id| id >= 0),
+            leader: crate::known(told.leader_id.0),
             leader_epoch: told.leader_epoch,
             replicas: ids(&told.replica_nodes),
             in_sync: ids(&told.isr_nodes),

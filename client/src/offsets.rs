@@ -12,7 +12,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, OffsetCommitRequest, OffsetFe
 
 use crate::error::only;
 use crate::metadata::by_topic;
-use crate::{Client, Error, TopicPartition, text};
+use crate::{Client, Error, TopicPartition, known, text};
 
 /// The replica id of whoever is not a broker.
 pub(crate) const NOT_A_REPLICA: i32 = -1;
@@ -88,11 +88,6 @@ impl Member {
     }
 }
 
-/// An epoch as replies carry it.
-pub(crate) fn known_epoch(epoch: i32) -> Option<i32> {
-    (epoch >= 0).then_some(epoch)
-}
-
 /// A partition to look into, the leader epoch to ask under, and what to look for.
 pub(crate) type OffsetQuery = (TopicPartition, i32, Position);
 pub(crate) type OffsetAnswer = (TopicPartition, Result<Option<ListedOffset>, Error>);
@@ -147,7 +142,7 @@ impl Client {
         let reply = self.ask(&self.broker(broker).await?, &request).await?;
         let answers = reply.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|found| {
-                let leader_epoch = known_epoch(found.leader_epoch);
+                let leader_epoch = known(found.leader_epoch);
                 let listed = ListedOffset { offset: found.offset, timestamp: found.timestamp, leader_epoch };
                 let listed = Error::check(found.error_code, None).map(|()| (found.offset >= 0).then_some(listed));
                 (TopicPartition::new(topic.name.as_str(), found.partition_index), listed)
@@ -235,7 +230,7 @@ impl Client {
                 if found.committed_offset >= 0 {
                     let committed = Committed {
                         offset: found.committed_offset,
-                        leader_epoch: known_epoch(found.committed_leader_epoch),
+                        leader_epoch: known(found.committed_leader_epoch),
                         metadata: found.metadata.unwrap_or_default().to_string(),
                     };
                     offsets.insert(TopicPartition::new(topic.name.as_str(), found.partition_index), committed);

@@ -36,7 +36,7 @@ pub use topics::{NewPartitions, NewTopic};
 
 use crate::client::Retries;
 use crate::env::Env;
-use crate::{Client, ClientConfig, Error};
+use crate::{Client, ClientConfig, Error, known};
 
 /// Keeps a request well within what a broker takes, and a controller commits, at once.
 const MAX_ITEMS_IN_A_REQUEST: usize = 1000;
@@ -132,9 +132,4 @@ fn owned(names: &[impl AsRef<str>]) -> Vec<String> {
 
 fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
-}
-
-/// Replies say -1 for a number that is not known.
-fn known<N: PartialOrd + Default>(number: N) -> Option<N> {
-    (number >= N::default()).then_some(number)
 }

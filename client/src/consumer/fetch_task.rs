@@ -18,8 +18,8 @@ use super::positions::{Answer, Errand, Question};
 use super::session::{Session, Wanted};
 use super::state::{Interest, Shared, doze};
 use crate::metadata::by_topic;
-use crate::offsets::{NOT_A_REPLICA, known_epoch};
-use crate::{Client, Error, Position, TopicPartition, Topics, text};
+use crate::offsets::NOT_A_REPLICA;
+use crate::{Client, Error, Position, TopicPartition, Topics, known, text};
 
 type Answers = Result<BTreeMap<TopicPartition, Result<Answer, Error>>, Error>;
 
@@ -139,7 +139,7 @@ impl FetchTask {
         let reply = client.ask(&client.broker(broker).await?, &request).await?;
         let answers = reply.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|end| {
-                let cursor = Cursor { offset: end.end_offset, epoch: known_epoch(end.leader_epoch) };
+                let cursor = Cursor { offset: end.end_offset, epoch: known(end.leader_epoch) };
                 let answer =
                     Answer::EpochEnd(Some(cursor).filter(|cursor| cursor.offset >= 0 && cursor.epoch.is_some()));
                 (

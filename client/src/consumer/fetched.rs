@@ -8,8 +8,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use logboom_storage::{Batch, BatchError, Offset, Records};
 
 use super::{Record, TimestampType};
-use crate::offsets::known_epoch;
-use crate::{Error, Header, Isolation, TopicPartition};
+use crate::{Error, Header, Isolation, TopicPartition, known};
 
 /// The key of a control record that aborts its producer's transaction: a version, and then this.
 const ABORT: [u8; 2] = [0, 0];
@@ -25,7 +24,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     fn after(batch: &Batch) -> Cursor {
-        Cursor { offset: batch.end_offset().0, epoch: known_epoch(batch.leader_epoch().0) }
+        Cursor { offset: batch.end_offset().0, epoch: known(batch.leader_epoch().0) }
     }
 }
 
@@ -104,7 +103,7 @@ impl Fetched {
 }
 
 fn append(partition: &Arc<TopicPartition>, batch: &Batch, records: &Records, out: &mut Vec<Record>) {
-    let leader_epoch = known_epoch(batch.leader_epoch().0);
+    let leader_epoch = known(batch.leader_epoch().0);
     let timestamp_type = batch.log_append_time().map_or(TimestampType::CreateTime, |_| TimestampType::LogAppendTime);
     let keep = |bytes| records.bytes().slice_ref(bytes);
     out.reserve(records.len());

@@ -37,7 +37,7 @@ impl Subscription {
             topics: told.topics.iter().map(|topic| topic.to_string()).collect(),
             user_data: told.user_data,
             owned: told.owned_partitions.iter().flat_map(|owned| spread(&owned.topic, &owned.partitions)).collect(),
-            generation: Some(told.generation_id).filter(|&generation| generation >= 0),
+            generation: crate::known(told.generation_id),
         })
     }
 

@@ -15,7 +15,7 @@ use super::delivery::Written;
 use super::sequence::Sequence;
 use super::{Acks, ProducerConfig};
 use crate::client::or_close;
-use crate::{Client, Connection, Error, text};
+use crate::{Client, Connection, Error, known, text};
 
 pub(super) struct Answer {
     pub results: Vec<(Attempt, Result<Written, Error>)>,
@@ -93,6 +93,5 @@ fn read(attempts: Vec<Attempt>, reply: &ProduceResponse) -> Answer {
 fn written(told: &PartitionProduceResponse) -> Result<Written, Error> {
     let of_a_record = told.record_errors.first().and_then(|error| error.batch_index_error_message.as_ref());
     Error::check(told.error_code, of_a_record.or(told.error_message.as_ref()))?;
-    let known = |number: i64| (number >= 0).then_some(number);
     Ok(Written { base_offset: known(told.base_offset), log_append_time: known(told.log_append_time_ms) })
 }
