@@ -19,6 +19,8 @@ from harness import KAFKA, TIED_TO_US
 from harness.cluster import Cluster, logboom
 
 KCAT = "kcat"
+# With its default queue, kcat pauses for a second whenever that fills.
+KCAT_QUEUE = ("-X", "queued.min.messages=1000000", "-X", "queued.max.messages.kbytes=1000000")
 TOOLS = (plan.KAFKA, KCAT, plan.LOGBOOM)
 LIST, PRODUCE, CONSUME = "topics --list", "console-producer", "console-consumer"
 LINE_BYTES = 100
@@ -82,7 +84,7 @@ class Race:
             return {
                 LIST: (*kcat, "-L"),
                 PRODUCE: (*kcat, "-P", "-t", topic, "-X", "enable.idempotence=true"),
-                CONSUME: (*kcat, "-C", "-t", topic, "-o", "beginning", "-c", count),
+                CONSUME: (*kcat, *KCAT_QUEUE, "-C", "-t", topic, "-o", "beginning", "-c", count),
             }
         program = KAFKA if tool == plan.KAFKA else self._binary
         connect = ("--bootstrap-server", self._bootstrap)
