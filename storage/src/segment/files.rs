@@ -46,9 +46,16 @@ impl OpenFiles {
         Ok(file)
     }
 
-    /// Renames a file or directory. What was open under the old name must not answer to that name again.
-    pub async fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        self.open.retain(|path, _| !Path::new(path).starts_with(from));
+    /// What was open under the old name must not answer to that name again.
+    pub async fn rename_file(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.open.remove(from.as_os_str());
+        self.disk.rename(from, to).await
+    }
+
+    /// Likewise for all that was open in it. This looks at every open file, so it compares bytes and not components.
+    pub async fn rename_dir(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let prefix = from.join("").into_os_string();
+        self.open.retain(|path, _| !path.as_encoded_bytes().starts_with(prefix.as_encoded_bytes()));
         self.disk.rename(from, to).await
     }
 }

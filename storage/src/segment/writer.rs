@@ -126,7 +126,7 @@ impl Segments {
         let unlisted = |base| self.list.binary_search_by_key(&base, |segment| segment.base).is_err();
         names.retain(|name| Kind::parse(name).is_some_and(|(base, _)| unlisted(base)));
         for path in names.iter().map(|name| self.dir.join(name)) {
-            files.rename(&path, &path.with_added_extension(extension)).await?;
+            files.rename_file(&path, &path.with_added_extension(extension)).await?;
         }
         Ok(!names.is_empty())
     }

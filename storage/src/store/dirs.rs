@@ -58,7 +58,7 @@ pub async fn find(disk: &dyn Disk, root: &Path) -> io::Result<Vec<Found>> {
 pub async fn retire(files: &mut OpenFiles, dir: &Path, set_aside: bool, unique: u128) -> io::Result<()> {
     let stem: String = dir.file_name().unwrap_or_default().to_string_lossy().chars().take(MAX_STEM_CHARS).collect();
     let retired = dir.with_file_name(format!("{stem}.{unique:032x}{}", if set_aside { STRAY } else { DELETE }));
-    if if_found(files.rename(dir, &retired).await)?.is_some() {
+    if if_found(files.rename_dir(dir, &retired).await)?.is_some() {
         files.disk.sync_dir(disk::parent(dir)).await?;
     }
     Ok(())
