@@ -22,4 +22,5 @@ mod replication;
 mod wire;
 
 pub use config::{Config, Properties};
-pub use node::{DataDir, Founders, Identity, Node, Platform};
+pub use node::{DataDir, Founders, Identity, Inspector, Node, Platform};
+pub use replication::{Lineage, ReplicaView};

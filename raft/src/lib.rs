@@ -17,6 +17,6 @@ mod quorum;
 pub use cluster::{Image, SlotOwner};
 pub use ids::{BrokerEpoch, ClusterId, NodeId, PartitionEpoch, Slot, SlotEpoch, Version};
 pub use quorum::{
-    CallError, Host, Inbox, MemberStatus, Quorum, QuorumConfig, QuorumStatus, Seeds, StartError, Tuning, Unavailable,
-    WriteError, describe_entry,
+    CallError, Host, Inbox, Leader, Member, MemberStatus, Quorum, QuorumConfig, QuorumStatus, QuorumView, Seeds,
+    StartError, Tuning, Unavailable, WriteError, describe_entry,
 };

@@ -5,6 +5,7 @@
 
 mod data_dir;
 mod identity;
+mod inspect;
 mod peers;
 mod ports;
 
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use data_dir::DataDir;
 use data_dir::QUORUM_DIR;
 pub use identity::{Founders, Identity};
+pub use inspect::Inspector;
 use logboom_client::env::Env;
 use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Request};
 use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};

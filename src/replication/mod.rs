@@ -10,6 +10,7 @@
 
 mod follower;
 mod inbound;
+mod inspect;
 mod leader;
 mod link;
 mod message;
@@ -22,6 +23,7 @@ pub mod upkeep;
 mod waiters;
 
 pub use inbound::follow;
+pub use inspect::{Lineage, ReplicaView};
 pub use leader::{Acks, AppendError};
 pub use replica::Replica;
 pub use replicas::Replicas;

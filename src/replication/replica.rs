@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::follower::Follower;
+use super::inspect::{ReplicaView, Touched};
 use super::leader::{Conditions, Leader};
 use super::link::Links;
 use crate::config::TopicSettings;
@@ -26,6 +27,7 @@ const RESIGN_BACKOFF: Duration = Duration::from_secs(30);
 pub struct Agenda {
     pub proposals: mpsc::UnboundedSender<Proposal>,
     pub ticking: mpsc::UnboundedSender<Arc<Replica>>,
+    pub touched: Touched,
 }
 
 pub struct Replica {
@@ -86,6 +88,7 @@ impl Replica {
         let mut state = self.state.lock();
         let state = state.as_mut()?;
         let result = act(state);
+        self.agenda.touched.note(state.log.id());
         if let Role::Leader(leader) = &mut state.role {
             if let Some(proposal) = leader.take_proposal() {
                 _ = self.agenda.proposals.send(proposal);
@@ -133,6 +136,12 @@ impl Replica {
 
     pub fn settings(&self) -> Option<Arc<TopicSettings>> {
         Some(self.state.lock().as_ref()?.settings.clone())
+    }
+
+    pub(super) fn view(&self) -> Option<ReplicaView> {
+        let state = self.state.lock();
+        let State { log, settings, epoch, role, .. } = state.as_ref()?;
+        Some(ReplicaView::of(log, *epoch, matches!(role, Role::Leader(_)), settings.log.durable))
     }
 
     /// The disk has stored more of the log.

@@ -21,8 +21,8 @@ pub struct Replicas {
     pub(super) config: Arc<Config>,
     cluster: ClusterId,
     handshake: Handshake,
-    agenda: Agenda,
-    by_id: RwLock<FxHashMap<PartitionId, Arc<Replica>>>,
+    pub(super) agenda: Agenda,
+    pub(super) by_id: RwLock<FxHashMap<PartitionId, Arc<Replica>>>,
     /// Held while roles or links change, so that every leader ends up with the current links. No request takes it.
     links: Mutex<Links>,
     dialing: Mutex<BTreeMap<(NodeId, BrokerEpoch), AbortHandle>>,

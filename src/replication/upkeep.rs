@@ -27,7 +27,7 @@ impl Upkeep {
     pub fn new() -> (Upkeep, Agenda) {
         let (propose, proposals) = mpsc::unbounded_channel();
         let (tick, ticking) = mpsc::unbounded_channel();
-        (Upkeep { proposals, ticking }, Agenda { proposals: propose, ticking: tick })
+        (Upkeep { proposals, ticking }, Agenda { proposals: propose, ticking: tick, touched: Default::default() })
     }
 
     pub fn spawn(self, replicas: &Arc<Replicas>, quorum: &Quorum) {

@@ -162,7 +162,7 @@ impl Image {
         set.unwrap_or(default_min_isr(replicas)).min(replicas)
     }
 
-    pub(super) fn allows_unclean_election(&self, topic: &Topic) -> bool {
+    pub fn allows_unclean_election(&self, topic: &Topic) -> bool {
         self.agreed_setting(topic, UNCLEAN_ELECTION) == Some("true")
     }
 
