@@ -13,6 +13,7 @@
 
 mod api;
 mod broker;
+pub mod chaos;
 mod config;
 mod groups;
 mod log_starts;

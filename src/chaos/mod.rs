@@ -1,0 +1,10 @@
+//! Puts a cluster under load and faults, and judges what its clients saw.
+//!
+//! A workload writes a [`History`], and [`check`] turns any history into a [`Verdict`]. The simulator, `logboom chaos`
+//! and outside clients differ only in how they cause faults. See docs/checker.md.
+
+pub mod check;
+pub mod history;
+
+pub use check::{Invariant, Verdict, Violation, check};
+pub use history::History;
