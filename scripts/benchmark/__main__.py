@@ -15,16 +15,11 @@ from benchmark.report import Results
 from benchmark.session import Case, Contender, Session, fresh_session
 from harness import ROOT
 from harness.cluster import kafka, logboom
+from harness.tools import logboom_binary, positive, shell
 
 START = "start"
 # Kafka otherwise keeps a deleted topic's files for a minute.
 PROMPT_DELETION = {"log.segment.delete.delay.ms": 100, "log.initial.task.delay.ms": 0}
-
-
-def positive(text: str) -> int:
-    if (value := int(text)) < 1:
-        raise ValueError(text)
-    return value
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,16 +44,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def shell(command: str) -> str:
-    script = f"source scripts/tools.sh; {command}"
-    return subprocess.check_output(["bash", "-euc", script], cwd=ROOT, text=True).strip()
-
-
-def logboom_binary(arguments: argparse.Namespace) -> Path:
-    binary = arguments.binary or shell('cargo build --release --bin logboom; echo "$cargo_target/release/logboom"')
-    return Path(binary).resolve()
-
-
 def install(arguments: argparse.Namespace) -> list[Contender]:
     """Builds all before anything is timed. Kafka comes first, because its rates limit the fixed paces."""
     shell("install_go scripts/loadgen")
@@ -67,7 +52,7 @@ def install(arguments: argparse.Namespace) -> list[Contender]:
         shell("install_kafka")
         contenders.append(Contender(KAFKA, kafka(arguments.kafka_heap), PROMPT_DELETION))
     if arguments.system != "kafka":
-        contenders.append(Contender(LOGBOOM, logboom(logboom_binary(arguments)), {}))
+        contenders.append(Contender(LOGBOOM, logboom(logboom_binary(arguments.binary)), {}))
     return contenders
 
 
@@ -119,7 +104,7 @@ def main() -> None:
     arguments.data_dir.mkdir(parents=True, exist_ok=True)
     if arguments.commands:
         shell("install_kafka; need kcat kcat")
-        print(commands.compare(logboom_binary(arguments), arguments.data_dir, arguments.lines, arguments.windows))
+        print(commands.compare(logboom_binary(arguments.binary), arguments.data_dir, arguments.lines, arguments.windows))
         print(f"\n{machine.describe()}. Median of {arguments.windows} runs, with {arguments.lines:,} lines.")
         return
 

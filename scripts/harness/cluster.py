@@ -1,13 +1,14 @@
-"""Three nodes on free loopback ports."""
+"""Three nodes on free ports: of loopback, or of a host each."""
 
 import os
 import random
+import secrets
 import signal
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import KAFKA, TIED_TO_US
@@ -29,11 +30,22 @@ class System:
 
 
 def logboom(binary: Path) -> System:
-    return System((binary, "serve"))
+    return System((binary, "serve"), {"LOGBOOM_CLUSTER_SECRET": secrets.token_hex()})
 
 
 def kafka(heap: str) -> System:
     return System((KAFKA, "server"), {"KAFKA_HEAP": heap})
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a node runs: its IP address, and what to put before a command to run it there."""
+
+    address: str
+    enter: tuple[str, ...] = ()
+
+
+LOOPBACK = dict.fromkeys(NODE_IDS, Host("127.0.0.1"))
 
 
 class Node:
@@ -82,6 +94,16 @@ class Node:
         if self._process:
             self._process.kill()
 
+    def freeze(self) -> None:
+        self._running().send_signal(signal.SIGSTOP)
+
+    def revive(self) -> None:
+        """Undoes a freeze or a kill."""
+        if self._process:
+            self._running().send_signal(signal.SIGCONT)
+        else:
+            self.start()
+
     def check(self) -> None:
         """Raises if the node has exited without being told to."""
         if self._process and (status := self._process.poll()) is not None:
@@ -100,10 +122,12 @@ class Node:
 class Cluster:
     """Three voters that are also brokers, with three replicas and a minimum of two in sync."""
 
-    def __init__(self, system: System, directory: Path, properties: Mapping[str, object]) -> None:
-        addresses = (f"127.0.0.1:{port}" for port in free_ports())
-        clients = {node_id: next(addresses) for node_id in NODE_IDS}
-        peers = {node_id: next(addresses) for node_id in NODE_IDS}
+    def __init__(
+        self, system: System, directory: Path, properties: Mapping[str, object], hosts: Mapping[int, Host] = LOOPBACK
+    ) -> None:
+        ports = free_ports()
+        clients = {node_id: f"{hosts[node_id].address}:{next(ports)}" for node_id in NODE_IDS}
+        peers = {node_id: f"{hosts[node_id].address}:{next(ports)}" for node_id in NODE_IDS}
         shared = {
             "process.roles": "broker,controller",
             "controller.quorum.voters": ",".join(f"{node_id}@{address}" for node_id, address in peers.items()),
@@ -115,9 +139,17 @@ class Cluster:
         self.directory = directory
         self.bootstrap = ",".join(clients.values())
         self.nodes = [
-            Node(system, n, directory, {"listeners": f"PLAINTEXT://{clients[n]},CONTROLLER://{peers[n]}", **shared})
+            Node(
+                replace(system, command=(*hosts[n].enter, *system.command)),
+                n,
+                directory,
+                {"listeners": f"PLAINTEXT://{clients[n]},CONTROLLER://{peers[n]}", **shared},
+            )
             for n in NODE_IDS
         ]
+
+    def node(self, node_id: int) -> Node:
+        return self.nodes[NODE_IDS.index(node_id)]
 
     @contextmanager
     def running(self) -> Iterator[None]:

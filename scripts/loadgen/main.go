@@ -38,6 +38,7 @@ type options struct {
 	window      time.Duration
 	maxBytes    int64
 	firstWrite  bool
+	probe       bool
 }
 
 func parseOptions() options {
@@ -66,6 +67,7 @@ func parseOptions() options {
 	flag.DurationVar(&o.window, "window", 6*time.Second, "how long to measure")
 	flag.Int64Var(&o.maxBytes, "max-bytes", 2e9, "end the window early once this much is written, to spare the disk")
 	flag.BoolVar(&o.firstWrite, "first-write", false, "only wait until a starting cluster acknowledges one record")
+	flag.BoolVar(&o.probe, "probe", false, "only write to an existing topic, and print when each write is acknowledged")
 	flag.Parse()
 	o.brokers = strings.Split(*brokers, ",")
 
@@ -100,6 +102,10 @@ func main() {
 
 	if o.firstWrite {
 		firstWrite(ctx, o)
+		return
+	}
+	if o.probe {
+		probe(ctx, o)
 		return
 	}
 	check("printing the result", json.NewEncoder(os.Stdout).Encode(newRun(o).measure(ctx)))

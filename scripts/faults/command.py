@@ -1,0 +1,69 @@
+"""What the three scripts share: flags, a directory to work in, and a tidy end."""
+
+import argparse
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from confluent_kafka import KafkaException
+
+from harness import ROOT
+
+PASSED, FAILED, COULD_NOT_RUN = range(3)
+BEGAN = time.monotonic()
+
+
+def parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(
+        prog=f"scripts/{name}",
+        description=description,
+        epilog=f"It exits with 0 for a pass, 1 for a failure and 2 if it could not run. Example: scripts/{name} {example}",
+    )
+    add = flags.add_argument
+    add("--binary", type=executable, metavar="FILE", help="a logboom binary, instead of a fresh release build")
+    add("--data-dir", type=Path, default=ROOT / "target/faults", metavar="DIR", help="where the run keeps its files")
+    return flags
+
+
+def executable(text: str) -> Path:
+    if not shutil.which(path := Path(text).resolve()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an executable file")
+    return path
+
+
+def say(text: str) -> None:
+    print(f"{time.monotonic() - BEGAN:7.1f} s  {text}", file=sys.stderr)
+
+
+def run(flags: argparse.ArgumentParser, script: Callable[[argparse.Namespace, Path], int]) -> NoReturn:
+    """Runs `script` in a new directory, which stays only if something went wrong, and exits with its status."""
+    arguments = flags.parse_args()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, interrupt)
+    directory, status = None, COULD_NOT_RUN
+    try:
+        arguments.data_dir.mkdir(parents=True, exist_ok=True)
+        directory = Path(tempfile.mkdtemp(dir=arguments.data_dir.resolve(), prefix=f"{Path(flags.prog).name}-"))
+        status = script(arguments, directory)
+    except SystemExit as stopped:
+        print(f"{flags.prog}: stopped", file=sys.stderr)
+        status = int(stopped.code or 0)
+    except (OSError, RuntimeError, KafkaException, subprocess.SubprocessError) as error:
+        print(f"{flags.prog}: {error}", file=sys.stderr)
+    if directory and status in (FAILED, COULD_NOT_RUN) and any(directory.iterdir()):
+        print(f"{flags.prog}: the logs and the data are in {directory}", file=sys.stderr)
+    elif directory:
+        shutil.rmtree(directory)
+    sys.exit(status)
+
+
+def interrupt(number: int, _frame: FrameType | None) -> None:
+    """Leaving by an exception stops the nodes before their files are deleted."""
+    sys.exit(128 + number)
