@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod history;
+pub mod report;
 
 pub use check::{Invariant, Verdict, Violation, check};
 pub use history::History;
