@@ -52,6 +52,8 @@ pub struct Image {
     pub(super) next_producer_id: i64,
     slots: OrdMap<Slot, SlotOwner>,
     deleted_in_order: Vector<TopicId>,
+    /// The names of the deleted topics, oldest first, each with the first leader epoch that it never reached.
+    freed_names: Vector<(String, LeaderEpoch)>,
     // The rest only index the above.
     deleted: OrdSet<TopicId>,
     by_name: OrdMap<Arc<str>, TopicId>,
@@ -134,6 +136,12 @@ impl Image {
         self.deleted.contains(&id)
     }
 
+    /// A topic takes up the leader epochs where a deleted one of its name left off. Clients that know it only by name
+    /// would otherwise take it for the old one: they would ignore its metadata as stale, or resume in mid-log.
+    pub(super) fn first_leader_epoch(&self, name: &str) -> LeaderEpoch {
+        self.freed_names.iter().rfind(|(freed, _)| freed == name).map_or(LeaderEpoch(0), |&(_, epoch)| epoch)
+    }
+
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.topic(id.topic)?.partition(id.index)
     }
@@ -204,6 +212,12 @@ impl Image {
                 self.topic_mut(OFFSETS_TOPIC_ID).configs = Arc::new(compacted);
                 Slot::all().for_each(|slot| self.mirror_slot(slot));
             }
+            Record::TopicNameFreed { name, next_epoch } => {
+                self.freed_names.push_back((name.clone(), *next_epoch));
+                if self.freed_names.len() > REMEMBERED_DELETIONS {
+                    self.freed_names.pop_front();
+                }
+            }
         }
     }
 
@@ -215,6 +229,8 @@ impl Image {
             self.configs.iter().map(|(&scope, configs)| Record::ConfigsSet { scope, configs: (**configs).clone() });
         let slots = self.slots.iter().map(|(&slot, &owner)| Record::SlotAssigned { slot, owner });
         let deleted = self.deleted_in_order.iter().map(|&id| Record::TopicDeleted { id });
+        let freed =
+            self.freed_names.iter().cloned().map(|(name, next_epoch)| Record::TopicNameFreed { name, next_epoch });
         let topics = self.stored_topics().flat_map(|topic| {
             let id = topic.id;
             let partitions = topic.partitions.iter().map(move |(&index, state)| Record::PartitionChanged {
@@ -225,7 +241,7 @@ impl Image {
             let configs = Record::ConfigsSet { scope: ConfigScope::Topic(id), configs: (*topic.configs).clone() };
             [Record::TopicCreated { id, name: topic.name.to_string() }, configs].into_iter().chain(partitions)
         });
-        (brokers.chain(controllers).chain(configs).chain(slots).chain(deleted).chain(topics))
+        (brokers.chain(controllers).chain(configs).chain(slots).chain(deleted).chain(freed).chain(topics))
             .chain(self.topic(OFFSETS_TOPIC_ID).map(|_| Record::OffsetsTopicShown))
             .chain([Record::ProducerIdsAllocated { next: self.next_producer_id }])
     }

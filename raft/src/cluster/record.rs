@@ -5,7 +5,7 @@
 use std::fmt;
 
 use derive_more::Display;
-use logboom_storage::{PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, ConfigScope, Configs, Partition, SlotOwner};
@@ -25,6 +25,7 @@ pub enum Record {
     SlotAssigned { slot: Slot, owner: SlotOwner },
     ProducerIdsAllocated { next: i64 },
     OffsetsTopicShown,
+    TopicNameFreed { name: String, next_epoch: LeaderEpoch },
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +88,9 @@ impl fmt::Display for Record {
             }
             Record::ProducerIdsAllocated { next } => write!(f, "producer ids below {next} are taken"),
             Record::OffsetsTopicShown => write!(f, "{} appeared", super::OFFSETS_TOPIC),
+            Record::TopicNameFreed { name, next_epoch } => {
+                write!(f, "another topic named {name} would start at leader epoch {next_epoch}")
+            }
         }
     }
 }

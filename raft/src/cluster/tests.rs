@@ -1,3 +1,5 @@
+mod returns;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use logboom_storage::{LeaderEpoch, LogEnd, Loss, LossKind, Offset, PartitionId, TopicId, codec};
@@ -321,6 +323,7 @@ fn stored_records_keep_their_bytes() {
         Record::SlotAssigned { slot: Slot(49), owner: SlotOwner { broker: node, epoch: crate::SlotEpoch(2) } },
         Record::ProducerIdsAllocated { next: 1000 },
         Record::OffsetsTopicShown,
+        Record::TopicNameFreed { name: "t".into(), next_epoch: LeaderEpoch(3) },
     ];
     let hex = |record: &Record| codec::encode(record).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     assert_eq!(records.iter().map(hex).collect::<Vec<_>>(), include_str!("records.hex").lines().collect::<Vec<_>>());

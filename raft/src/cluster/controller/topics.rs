@@ -1,6 +1,6 @@
 //! Creating, growing and deleting topics.
 
-use logboom_storage::{PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
 use rand::rngs::StdRng;
 
 use super::Decision;
@@ -98,8 +98,11 @@ impl Decision<'_> {
 
     pub(super) fn delete_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
         if !self.image.was_deleted(id) {
-            self.stored_topic(id)?;
+            let topic = self.stored_topic(id)?;
+            let last = topic.partitions.values().map(|partition| partition.leader_epoch.0).fold(0, i32::max);
+            let freed = Record::TopicNameFreed { name: topic.name.to_string(), next_epoch: LeaderEpoch(last + 1) };
             self.record(Record::TopicDeleted { id });
+            self.record(freed);
         }
         Ok(())
     }
@@ -136,8 +139,9 @@ impl Decision<'_> {
     }
 
     fn add_partitions(&mut self, topic: TopicId, first: i32, assignment: Vec<Vec<NodeId>>) {
+        let leader_epoch = self.image.first_leader_epoch(&self.image.topics[&topic].name);
         for (index, replicas) in (first..).zip(assignment) {
-            let state = Partition::new(replicas, |id| self.image.is_active(id));
+            let state = Partition { leader_epoch, ..Partition::new(replicas, |id| self.image.is_active(id)) };
             self.record(Record::PartitionChanged { id: PartitionId { topic, index }, state, reason: Reason::Created });
         }
     }
