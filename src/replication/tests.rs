@@ -1,5 +1,7 @@
 //! The rules on real logs, with every frame delivered by hand.
 
+mod failovers;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ const B: usize = 1;
 const C: usize = 2;
 
 struct Node {
+    disk: Arc<SimDisk>,
     log: Log,
     follower: Follower,
     answers: Arc<Outbox>,
@@ -75,14 +78,14 @@ impl Trio {
         for epochs in logs {
             let disk = Arc::new(SimDisk::new(1));
             let Opened { store, mut events, .. } =
-                Store::open(disk, "/d".into(), StoreOptions::default()).await.unwrap();
+                Store::open(disk.clone(), "/d".into(), StoreOptions::default()).await.unwrap();
             tokio::spawn(async move { while events.next(&mut Vec::new()).await.is_ok() {} });
             let mut log = store.create(PARTITION, "t", LogConfig::default());
             for &epoch in epochs {
                 log.append_as_leader(batch(b"old"), LeaderEpoch(epoch), NOW).unwrap();
             }
             let (link, catch_ups) = Link::new(BrokerEpoch(1));
-            nodes.push(Node { log, follower: Follower::default(), answers: Arc::default(), link, catch_ups });
+            nodes.push(Node { disk, log, follower: Follower::default(), answers: Arc::default(), link, catch_ups });
         }
         let_disks_work().await;
         let state = Partition {
@@ -104,8 +107,12 @@ impl Trio {
         trio
     }
 
+    fn links(nodes: &[Node]) -> Links {
+        nodes.iter().enumerate().map(|(at, node)| (id(at), node.link.clone())).collect()
+    }
+
     fn lead(nodes: &mut [Node], leading: usize, state: &Partition) -> Leader {
-        let links: Links = nodes.iter().enumerate().map(|(at, node)| (id(at), node.link.clone())).collect();
+        let links = Trio::links(nodes);
         Leader::new(id(leading), &mut nodes[leading].log, Arc::new(state.clone()), 2, &links)
     }
 
