@@ -11,10 +11,12 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rustix::io::Errno;
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::sim_tree::{FileChange, Inode, Tree};
+use super::sim_tree::{FileChange, Inode, NAME_BYTES, Tree};
 use super::{Disk, File, Op, failure};
 
 /// Clones share one disk. Its workers are tokio tasks.
@@ -28,6 +30,8 @@ struct State {
     process: u64,
     workers: Vec<AbortHandle>,
     locks: BTreeMap<Inode, Weak<()>>,
+    /// A removed file takes up space for as long as it is open.
+    open: BTreeMap<Inode, Weak<()>>,
     operations: u64,
     syncs: u64,
     written_bytes: u64,
@@ -35,7 +39,13 @@ struct State {
     stall_until: Option<Instant>,
     ignore_syncs: bool,
     fail_next_sync: bool,
-    full: bool,
+    fail_next_write: bool,
+    latency: Duration,
+    stalled: watch::Sender<bool>,
+    capacity: Option<u64>,
+    /// By another program.
+    taken_bytes: u64,
+    out_of_descriptors: bool,
 }
 
 impl SimDisk {
@@ -46,6 +56,7 @@ impl SimDisk {
             process: 0,
             workers: Vec::new(),
             locks: BTreeMap::new(),
+            open: BTreeMap::new(),
             operations: 0,
             syncs: 0,
             written_bytes: 0,
@@ -53,7 +64,12 @@ impl SimDisk {
             stall_until: None,
             ignore_syncs: false,
             fail_next_sync: false,
-            full: false,
+            fail_next_write: false,
+            latency: Duration::ZERO,
+            stalled: watch::Sender::new(false),
+            capacity: None,
+            taken_bytes: 0,
+            out_of_descriptors: false,
         })))
     }
 
@@ -63,6 +79,7 @@ impl SimDisk {
             let mut state = self.0.lock();
             state.process += 1;
             state.locks.clear();
+            state.open.clear();
             (state.freeze_at, state.stall_until) = (None, None);
             std::mem::take(&mut state.workers)
         };
@@ -92,9 +109,35 @@ impl SimDisk {
         self.0.lock().fail_next_sync = true;
     }
 
-    /// While the disk is full, a write that would grow a file is cut short and fails.
+    /// Cuts the next write short, and fails it with an I/O error.
+    pub fn fail_next_write(&self) {
+        self.0.lock().fail_next_write = true;
+    }
+
+    /// Limits what the files may take up. A write that does not fit is cut short and fails. Deleting frees space.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.0.lock().capacity = bytes;
+    }
+
+    /// Lets another program take all the space that is free now, or give back all that it has taken.
     pub fn set_full(&self, full: bool) {
-        self.0.lock().full = full;
+        let mut state = self.0.lock();
+        state.taken_bytes = if full { state.total_bytes().saturating_sub(state.used_bytes()) } else { 0 };
+    }
+
+    /// While this is set, whatever needs a new file descriptor fails.
+    pub fn set_out_of_descriptors(&self, out: bool) {
+        self.0.lock().out_of_descriptors = out;
+    }
+
+    /// Makes every operation take up to this much longer.
+    pub fn set_latency(&self, latency: Duration) {
+        self.0.lock().latency = latency;
+    }
+
+    /// While this is set, operations hang.
+    pub fn set_stalled(&self, stalled: bool) {
+        self.0.lock().stalled.send_replace(stalled);
     }
 
     /// Holds up every operation that starts within `duration`, until it has passed.
@@ -115,13 +158,42 @@ impl SimDisk {
 
     /// Flips a bit, counted from the file's start, in both the page cache and the device.
     pub fn flip_bit(&self, path: &Path, bit: u64) {
-        let tree = &mut self.0.lock().tree;
-        let file = tree.find(path).and_then(|inode| tree.file(inode)).expect("the file exists");
-        for bytes in [&mut file.visible, &mut file.durable] {
+        self.damage(path, |bytes| {
             if let Some(byte) = bytes.get_mut((bit / 8) as usize) {
                 *byte ^= 1 << (bit % 8);
             }
-        }
+        });
+    }
+
+    /// Cuts a file short, in both the page cache and the device.
+    pub fn shorten(&self, path: &Path, size: u64) {
+        self.damage(path, |bytes| bytes.truncate(size as usize));
+    }
+
+    fn damage(&self, path: &Path, damage: impl Fn(&mut Vec<u8>)) {
+        let tree = &mut self.0.lock().tree;
+        let file = tree.find(path).and_then(|inode| tree.file(inode)).expect("the file exists");
+        [&mut file.visible, &mut file.durable].into_iter().for_each(damage);
+    }
+
+    /// Durably removes a file or a directory, behind the process's back.
+    pub fn delete(&self, path: &Path) {
+        let tree = &mut self.0.lock().tree;
+        tree.remove(path).and_then(|()| tree.find_dir(super::parent(path))).expect("the path exists").sync();
+    }
+
+    /// Every file with its size, sorted.
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        self.0.lock().tree.files()
+    }
+
+    pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
+        let tree = &mut self.0.lock().tree;
+        Some(tree.find(path).and_then(|inode| tree.file(inode)).ok()?.visible.clone())
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.0.lock().used_bytes()
     }
 
     pub fn operations(&self) -> u64 {
@@ -151,6 +223,8 @@ impl SimDisk {
             } else {
                 tokio::time::sleep(delay).await
             }
+            let mut stalled = self.0.lock().stalled.subscribe();
+            _ = stalled.wait_for(|stalled| !stalled).await;
             if self.is_frozen() {
                 std::future::pending::<()>().await;
             }
@@ -173,9 +247,21 @@ impl SimDisk {
         self.act_as(process, action, path, act)
     }
 
+    /// Acts through a file descriptor of its own.
+    fn open_and_act<'a, T>(
+        &'a self,
+        action: &'static str,
+        path: &'a Path,
+        act: impl FnOnce(&mut State) -> io::Result<T> + Send + 'a,
+    ) -> Op<'a, T> {
+        self.act(action, path, |state| if state.out_of_descriptors { Err(Errno::MFILE.into()) } else { act(state) })
+    }
+
     fn handle(&self, state: &mut State, path: &Path, inode: Inode) -> io::Result<Arc<dyn File>> {
         state.tree.file(inode)?;
-        Ok(Arc::new(SimFile { disk: self.clone(), process: state.process, inode, path: path.into() }))
+        let open = state.open.get(&inode).and_then(Weak::upgrade).unwrap_or_default();
+        state.open.insert(inode, Arc::downgrade(&open));
+        Ok(Arc::new(SimFile { disk: self.clone(), process: state.process, inode, path: path.into(), _open: open }))
     }
 }
 
@@ -184,7 +270,26 @@ impl State {
     fn delay(&mut self, action: &str) -> Duration {
         let millis = if action == "sync" { self.rng.random_range(1..=3) } else { self.rng.random_range(0..4) / 3 };
         let stall = self.stall_until.map(|until| until.saturating_duration_since(Instant::now()));
-        Duration::from_millis(millis) + stall.unwrap_or_default()
+        Duration::from_millis(millis) + self.latency.mul_f64(self.rng.random()) + stall.unwrap_or_default()
+    }
+
+    fn used_bytes(&mut self) -> u64 {
+        self.open.retain(|_, open| open.strong_count() > 0);
+        self.tree.used_bytes(self.open.keys().copied())
+    }
+
+    fn free_bytes(&mut self) -> u64 {
+        // Counting is slow, and a disk that nothing limits never fills.
+        let used = if (self.capacity, self.taken_bytes) == (None, 0) { 0 } else { self.used_bytes() };
+        self.total_bytes().saturating_sub(self.taken_bytes + used)
+    }
+
+    fn total_bytes(&self) -> u64 {
+        self.capacity.unwrap_or(1 << 40)
+    }
+
+    fn check_room_for(&mut self, path: &Path) -> io::Result<()> {
+        if self.free_bytes() < NAME_BYTES && self.tree.find(path).is_err() { Err(Errno::NOSPC.into()) } else { Ok(()) }
     }
 
     fn sync(&mut self, sync: impl FnOnce(&mut Tree) -> io::Result<()>) -> io::Result<()> {
@@ -202,21 +307,24 @@ impl Disk for SimDisk {
     }
 
     fn open<'a>(&'a self, path: &'a Path) -> Op<'a, Arc<dyn File>> {
-        self.act("open", path, move |state| state.tree.find(path).and_then(|inode| self.handle(state, path, inode)))
+        self.open_and_act("open", path, move |state| {
+            state.tree.find(path).and_then(|inode| self.handle(state, path, inode))
+        })
     }
 
     fn create<'a>(&'a self, path: &'a Path) -> Op<'a, Arc<dyn File>> {
-        self.act("create", path, move |state| {
+        self.open_and_act("create", path, move |state| {
+            state.check_room_for(path)?;
             state.tree.create_file(path).and_then(|inode| self.handle(state, path, inode))
         })
     }
 
     fn create_dir_all<'a>(&'a self, path: &'a Path) -> Op<'a> {
-        self.act("create", path, move |state| state.tree.create_dir_all(path))
+        self.act("create", path, move |state| state.check_room_for(path).and_then(|()| state.tree.create_dir_all(path)))
     }
 
     fn list<'a>(&'a self, path: &'a Path) -> Op<'a, Vec<String>> {
-        self.act("list", path, move |state| Ok(state.tree.find_dir(path)?.visible.keys().cloned().collect()))
+        self.open_and_act("list", path, move |state| Ok(state.tree.find_dir(path)?.visible.keys().cloned().collect()))
     }
 
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Op<'a> {
@@ -232,11 +340,11 @@ impl Disk for SimDisk {
     }
 
     fn sync_dir<'a>(&'a self, path: &'a Path) -> Op<'a> {
-        self.act("sync", path, move |state| state.sync(|tree| tree.find_dir(path).map(|dir| dir.sync())))
+        self.open_and_act("sync", path, move |state| state.sync(|tree| tree.find_dir(path).map(|dir| dir.sync())))
     }
 
     fn sync_file_system<'a>(&'a self, path: &'a Path) -> Op<'a> {
-        self.act("sync", path, move |state| state.sync(|tree| tree.find(path).map(|_| tree.sync())))
+        self.open_and_act("sync", path, move |state| state.sync(|tree| tree.find(path).map(|_| tree.sync())))
     }
 
     fn lock_dir<'a>(&'a self, path: &'a Path) -> Op<'a, Box<dyn Send + Sync>> {
@@ -257,6 +365,7 @@ struct SimFile {
     process: u64,
     inode: Inode,
     path: PathBuf,
+    _open: Arc<()>,
 }
 
 impl SimFile {
@@ -284,14 +393,20 @@ impl File for SimFile {
     fn write_at<'a>(&'a self, position: u64, parts: &'a [IoSlice<'a>]) -> Op<'a> {
         self.act("write", move |state| {
             let mut bytes = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
-            let (file, position) = (state.tree.file(self.inode)?, position as usize);
-            let refused = state.full && position + bytes.len() > file.visible.len();
-            if refused {
-                bytes.truncate(bytes.len() / 2);
-            }
+            let free = state.free_bytes();
+            let file = state.tree.file(self.inode)?;
+            let room = free.saturating_add(file.visible.len() as u64).saturating_sub(position);
+            let (length, outcome) = match std::mem::take(&mut state.fail_next_write) {
+                true => (bytes.len() as u64 / 2, Err(Errno::IO.into())),
+                false if room < bytes.len() as u64 => (room, Err(Errno::NOSPC.into())),
+                false => (room, Ok(())),
+            };
+            bytes.truncate(length.min(room) as usize);
             state.written_bytes += bytes.len() as u64;
-            file.change(FileChange::Write { position, bytes });
-            if refused { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+            if !bytes.is_empty() || outcome.is_ok() {
+                file.change(FileChange::Write { position: position as usize, bytes });
+            }
+            outcome
         })
     }
 
@@ -336,6 +451,19 @@ mod tests {
             outcomes.insert(bytes.iter().filter(|&&byte| byte == 7).count());
         }
         assert!(outcomes.contains(&0) && outcomes.contains(&2000) && outcomes.len() > 2, "{outcomes:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_does_not_fit_is_cut_short_until_a_file_is_removed_and_closed() {
+        let (disk, parts) = (SimDisk::new(0), [IoSlice::new(&[7; 1000])]);
+        let (old, new) = (disk.create("/old".as_ref()).await.unwrap(), disk.create("/new".as_ref()).await.unwrap());
+        old.write_at(0, &parts).await.unwrap();
+        disk.set_capacity(Some(disk.used_bytes() + 300));
+        disk.remove("/old".as_ref()).await.unwrap();
+        assert_eq!(new.write_at(0, &parts).await.unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(new.size().await.unwrap(), 300);
+        drop(old);
+        new.write_at(0, &parts).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]

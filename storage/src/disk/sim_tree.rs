@@ -3,13 +3,15 @@
 //! It promises no more than POSIX does. Unsynced changes survive in any combination and in no order, and a write can
 //! tear at any sector.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use rand::Rng;
 
 const SECTOR_BYTES: usize = 512;
+/// What a file or directory takes up, apart from its contents.
+pub const NAME_BYTES: u64 = 256;
 const ROOT: Inode = 0;
 
 pub type Inode = usize;
@@ -209,6 +211,31 @@ impl Tree {
         }
         self.find_dir(super::parent(path))?.change(DirChange::Unlink(inode));
         Ok(())
+    }
+
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        let (mut unseen, mut files) = (vec![(PathBuf::from("/"), ROOT)], Vec::new());
+        while let Some((path, inode)) = unseen.pop() {
+            match &self.nodes[inode] {
+                Node::File(file) => files.push((path, file.visible.len() as u64)),
+                Node::Dir(dir) => unseen.extend(dir.visible.iter().map(|(name, &inode)| (path.join(name), inode))),
+            }
+        }
+        files.sort();
+        files
+    }
+
+    /// The space taken by all that has a name or is `open`.
+    pub fn used_bytes(&self, open: impl Iterator<Item = Inode>) -> u64 {
+        let (mut unseen, mut seen, mut bytes) = (Vec::from_iter(open.chain([ROOT])), BTreeSet::new(), 0);
+        while let Some(inode) = unseen.pop() {
+            match &self.nodes[inode] {
+                _ if !seen.insert(inode) => {}
+                Node::File(file) => bytes += file.visible.len() as u64,
+                Node::Dir(dir) => unseen.extend(dir.visible.values()),
+            }
+        }
+        bytes + NAME_BYTES * seen.len() as u64
     }
 
     pub fn sync(&mut self) {
