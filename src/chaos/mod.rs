@@ -6,6 +6,7 @@
 pub mod check;
 pub mod history;
 pub mod report;
+pub mod workload;
 
 pub use check::{Invariant, Verdict, Violation, check};
 pub use history::History;

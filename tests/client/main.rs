@@ -3,9 +3,6 @@
 #[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
 #[path = "../cluster/harness/mod.rs"]
 mod harness;
-#[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
-#[path = "../support/mod.rs"]
-mod support;
 
 mod admin;
 mod console_consumer;

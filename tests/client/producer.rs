@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
 use kafka_protocol::ResponseError::{InvalidRecord, InvalidTopicException, MessageTooLarge};
+use logboom::chaos::workload::poll;
 use logboom_client::producer::{Acknowledgement, Delivery, Interceptor, Partitioner, RecordMetadata};
 use logboom_client::serialization::{BigEndian, BoxError, Utf8};
 use logboom_client::{
@@ -13,7 +14,6 @@ use logboom_storage::Batch;
 use parking_lot::Mutex;
 
 use crate::harness::*;
-use crate::support::poll;
 
 pub fn config(cluster: &Cluster, settings: &[(&str, &str)]) -> ProducerConfig {
     let mut config = ProducerConfig { client: ClientConfig::new(cluster.addresses()), ..ProducerConfig::default() };

@@ -2,15 +2,18 @@
 //!
 //! These tests print how long clients paused. Read the figures from a release build, as docs/testing.md says.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use logboom::chaos::history::Op;
+use logboom::chaos::workload::{Role, Workload};
+use logboom::chaos::{History, check};
 use logboom_client::consumer::Assignor;
 use logboom_client::env::Env;
 use logboom_client::{Acks, NewTopic, TopicPartition};
 use rustix::process::Signal;
 
 use crate::harness::*;
-use crate::support::{Role, Workload};
 
 const REST: Duration = Duration::from_millis(4);
 /// Enough that every node coordinates some.
@@ -83,16 +86,23 @@ impl Loaded {
         }
     }
 
-    async fn check(mut self) {
-        let logs = patiently("the final read ends", self.workload.check()).await.unwrap();
+    async fn check(mut self) -> History {
+        let mut history = self.workload.settle(PATIENCE).await;
         for node in &mut self.cluster.nodes {
             node.stop().await;
-            for (partition, log) in &logs {
-                crate::support::check_replica(node.id, partition, node.replica(partition), log).unwrap();
-            }
         }
-        println!("checked {} records", logs.values().map(Vec::len).sum::<usize>());
+        for (partition, id) in history.replicas_to_read() {
+            history.add_replica(&partition, id, self.cluster.node(id).replica(&(&partition).into()));
+        }
+        passes(&history);
+        history
     }
+}
+
+fn passes(history: &History) {
+    let verdict = check(history);
+    println!("{verdict}");
+    assert!(verdict.passed());
 }
 
 #[tokio::test]
@@ -110,7 +120,14 @@ async fn kill_each_node_in_turn_and_then_all_three() {
 async fn a_rolling_restart_loses_nothing_even_with_acks_one() {
     let mut loaded = Loaded::start(Acks::Leader).await;
     loaded.each_in_turn("SIGTERM", Signal::TERM).await;
-    loaded.check().await;
+    let history = loaded.check().await;
+    // The checker itself lets a write with acks=1 go missing.
+    let kept: BTreeSet<_> = history.final_reads.iter().flat_map(|read| &read.records).map(|it| it.value).collect();
+    for call in history.calls.iter().filter(|call| call.is_ok()) {
+        if let Op::Produce(sent) = &call.op {
+            assert!(sent.values.iter().all(|value| kept.contains(value)), "lost: {call:?}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -127,6 +144,6 @@ async fn two_of_three_serve_again_without_the_third() {
         loaded.cluster.kill_all().await;
         loaded.cluster.nodes.iter_mut().filter(|node| node.id != absent).for_each(Node::start);
         loaded.resumes_after(&format!("kill -9 of all three, and node {absent} stays down")).await;
-        patiently("the final read ends", loaded.workload.check()).await.unwrap();
+        passes(&loaded.workload.settle_without_replicas(PATIENCE).await);
     }
 }

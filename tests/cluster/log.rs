@@ -1,10 +1,10 @@
 //! What is on disk: segments, retention and recovery.
 
 use kafka_protocol::ResponseError::OffsetOutOfRange;
+use logboom::chaos::workload::records;
 use logboom_client::NewTopic;
 
 use crate::harness::*;
-use crate::support::records;
 
 const EAGER_RETENTION: &str = "log.retention.check.interval.ms=50";
 /// Three records this long fill the smallest segment that a topic may have.
@@ -89,7 +89,7 @@ async fn retention_by_time_can_empty_a_log_without_losing_its_place_or_its_produ
     let mut cluster = Cluster::start(1, &[EAGER_RETENTION]).await;
     let partition = cluster.topic(|topic| topic.config("retention.ms", "3600000")).await;
     let kept = cluster.create(NewTopic::new("kept")).await;
-    let producer = records::init_producer_id(&cluster.client()).await.unwrap();
+    let producer = init_producer_id(&cluster.client()).await.unwrap();
     let old = records::encode(vec![records::record(now() - 7_200_000, "old"); 2], producer).unwrap();
     kept.write(old.clone()).await;
     partition.write(old.clone()).await;

@@ -1,8 +1,6 @@
 //! Black-box tests: real `logboom` processes on loopback, driven over Kafka's protocol. See docs/testing.md.
 
 mod harness;
-#[path = "../support/mod.rs"]
-mod support;
 
 mod configs;
 mod failover;

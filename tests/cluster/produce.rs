@@ -5,10 +5,10 @@ use futures::future::join_all;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::records::TimestampType;
+use logboom::chaos::workload::records::{self, Record, Sequence};
 use logboom_client::{NewTopic, text};
 
 use crate::harness::*;
-use crate::support::records::{self, Record, Sequence};
 
 #[tokio::test]
 async fn records_come_back_as_they_were_sent() {
@@ -201,7 +201,7 @@ async fn a_compacted_topic_names_the_record_that_lacks_a_key() {
 async fn the_last_five_batches_can_be_sent_again_and_a_gap_is_refused() {
     let cluster = Cluster::lone().await;
     let partition = cluster.topic(|topic| topic).await;
-    let first = records::init_producer_id(&cluster.client()).await.unwrap();
+    let first = init_producer_id(&cluster.client()).await.unwrap();
     let numbered = |number: usize| sequenced(first.after(2 * number), &["a", "b"]);
     for number in (0..6).chain(1..6) {
         assert_eq!(partition.write(numbered(number)).await, 2 * number as i64);
@@ -216,7 +216,7 @@ async fn the_last_five_batches_can_be_sent_again_and_a_gap_is_refused() {
 async fn a_newer_producer_epoch_starts_at_zero_and_fences_the_older() {
     let cluster = Cluster::lone().await;
     let partition = cluster.topic(|topic| topic).await;
-    let old = records::init_producer_id(&cluster.client()).await.unwrap();
+    let old = init_producer_id(&cluster.client()).await.unwrap();
     let new = Sequence { producer_epoch: old.producer_epoch + 1, ..old };
     let steps = [
         (old, None),
@@ -233,7 +233,7 @@ async fn a_newer_producer_epoch_starts_at_zero_and_fences_the_older() {
 async fn a_second_batch_cannot_overtake_the_first_on_a_new_partition() {
     let cluster = Cluster::start(1, &[]).await;
     let partition = cluster.topic(|topic| topic).await;
-    let first = records::init_producer_id(&cluster.client()).await.unwrap();
+    let first = init_producer_id(&cluster.client()).await.unwrap();
     let second = sequenced(first.after(1), &["second"]);
     assert_eq!(error(partition.produce(second.clone()).await.error_code), Some(OutOfOrderSequenceNumber));
     assert_eq!(partition.write(sequenced(first, &["first"])).await, 0);
@@ -246,7 +246,7 @@ async fn no_producer_id_is_given_out_twice() {
     let mut seen = std::collections::BTreeSet::new();
     for _ in 0..2 {
         let client = cluster.client();
-        for sequence in join_all((0..30).map(|_| records::init_producer_id(&client))).await {
+        for sequence in join_all((0..30).map(|_| init_producer_id(&client))).await {
             assert!(seen.insert(sequence.unwrap().producer_id));
         }
         cluster.kill_all().await;

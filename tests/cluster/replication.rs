@@ -1,11 +1,11 @@
 //! The ISR, the high watermark, catching up, and who leads.
 
 use kafka_protocol::ResponseError::*;
+use logboom::chaos::workload::records;
 use logboom_client::NewTopic;
 use rustix::process::Signal;
 
 use crate::harness::*;
-use crate::support::records;
 
 /// Three brokers, and a controller that is none of them, so that any of them can fail without an election.
 async fn brokers_and_a_controller(settings: &[&str]) -> (Cluster, Node) {
@@ -157,7 +157,7 @@ async fn a_replica_that_missed_writes_never_leads() {
 async fn a_new_leader_recognizes_a_retry() {
     let mut cluster = Cluster::start(3, &[]).await;
     let partition = cluster.topic(led_by_one).await;
-    let first = records::init_producer_id(&cluster.client()).await.unwrap();
+    let first = init_producer_id(&cluster.client()).await.unwrap();
     for number in 0..5 {
         partition.write(sequenced(first.after(number), &["once"])).await;
     }
@@ -189,7 +189,7 @@ async fn a_follower_that_retention_overtook_starts_afresh() {
     let mut cluster = Cluster::start(3, &["log.retention.check.interval.ms=50"]).await;
     let partition = cluster.topic(|topic| led_by_one(topic).config("retention.ms", "3600000")).await;
     cluster.node(2).stop().await;
-    let producer = records::init_producer_id(&cluster.client()).await.unwrap();
+    let producer = init_producer_id(&cluster.client()).await.unwrap();
     let old = records::encode(vec![records::record(1, "old"); 3], producer).unwrap();
     partition.write(old.clone()).await;
     eventually("the log is empty", async || (partition.start_offset().await == 3).then_some(())).await;

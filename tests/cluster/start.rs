@@ -7,13 +7,13 @@ use std::time::Instant;
 
 use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
+use logboom::chaos::workload::{prompt, write};
 use logboom_client::env::Env;
 use logboom_client::{Address, Client, Connection, NewTopic, Position, TopicPartition};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::harness::*;
-use crate::support::{prompt, write};
 
 fn members(replicas: &[ReplicaState]) -> BTreeSet<i32> {
     replicas.iter().map(|replica| replica.replica_id.0).collect()

@@ -8,7 +8,6 @@ use kafka_protocol::protocol::Request;
 use logboom_client::{Connection, Member, NewTopic, text};
 
 use crate::harness::*;
-use crate::support::records;
 
 /// What Apache Kafka 4.4.0 advertises for the APIs that Logboom serves. Each has a test below.
 const SERVED: [(ApiKey, RangeInclusive<i16>); 27] = [
@@ -124,7 +123,7 @@ async fn records() {
         assert_eq!((found.error_code, found.leader_epoch, found.end_offset), (0, partition.leader_epoch, end));
     })
     .await;
-    let mut last_id = records::init_producer_id(&cluster.client()).await.unwrap().producer_id;
+    let mut last_id = init_producer_id(&cluster.client()).await.unwrap().producer_id;
     at_each_version(connection, &InitProducerIdRequest::default().with_transactional_id(None), |_, reply| {
         assert_eq!((reply.error_code, reply.producer_epoch), (0, 0));
         assert!(reply.producer_id.0 > last_id);

@@ -6,9 +6,6 @@
 mod network;
 mod plan;
 mod scenario;
-#[allow(dead_code, reason = "only the cluster tests build their own batches")]
-#[path = "../support/mod.rs"]
-mod support;
 mod trace;
 mod world;
 
@@ -97,7 +94,7 @@ fn without_fsync_a_blackout_loses_acknowledged_records() {
         run(Plan { early_fault: None, episodes: vec![episode], ignore_syncs, ..Plan::new(seed) })
     };
     // Some runs fail sooner, with nodes that find their files damaged and serve nothing.
-    let loses = |&seed: &u64| blackout(seed, true).is_err_and(|failure| failure.starts_with("lost: durable"));
+    let loses = |&seed: &u64| blackout(seed, true).is_err_and(|failure| failure.contains("nothing-lost: durable"));
     let seed = (0..20).find(loses).expect("the checker never noticed");
     blackout(seed, false).unwrap();
 }

@@ -13,6 +13,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures::future::join_all;
+use logboom::chaos::workload::poll;
 use logboom::{Node, Platform};
 use logboom_client::TopicPartition;
 use logboom_client::env::{Env, Random};
@@ -22,7 +23,6 @@ use tokio::time::sleep;
 
 use crate::network::{Host, Links};
 use crate::plan::{DATA_DIR, Episode, Fault, Plan};
-use crate::support::poll;
 use crate::trace::Trace;
 
 const STEP: Duration = Duration::from_millis(1);

@@ -50,6 +50,14 @@ impl Invariant {
             self.violations.push(explain());
         }
     }
+
+    /// Counts one check, and the violation that it found, if any.
+    pub fn refute(&mut self, violation: Option<Violation>) {
+        match violation {
+            Some(violation) => self.demand(false, || violation),
+            None => self.checked += 1,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

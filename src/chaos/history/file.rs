@@ -109,3 +109,48 @@ fn validate_offsets(offsets: impl IntoIterator<Item = i64>) -> Result<(), String
     let wrong = offsets.into_iter().find(|offset| !(0..=MAX_OFFSET).contains(offset));
     wrong.map_or(Ok(()), |offset| Err(format!("{offset} is not an offset; leave out one that is not known")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FACT: &str = r#"{"fact":{"at":1,"about":"in_sync","holds":true}}"#;
+
+    fn refusal(line: &str) -> String {
+        History::read(format!("{FACT}\n\n{line}\n").as_bytes()).unwrap_err().to_string()
+    }
+
+    fn call(times: &str, op: &str) -> String {
+        format!(r#"{{"call":{{"client":"c",{times},"result":"ok","op":{op}}}}}"#)
+    }
+
+    #[test]
+    fn takes_what_other_systems_write() {
+        let text = format!("\u{feff}{FACT}\r\n\r\n  \n\u{feff}{FACT}");
+        assert_eq!(History::read(text.as_bytes()).unwrap().facts.len(), 2);
+    }
+
+    #[test]
+    fn refuses_a_bad_line_by_its_number() {
+        let at = r#""start":1,"end":2"#;
+        for (line, problem) in [
+            (FACT[..20].to_owned(), "EOF while parsing"),
+            (FACT.replace("holds", "hold"), "unknown field `hold`"),
+            (call(at, r#"{"sleep":{}}"#), "unknown variant `sleep`"),
+            (call(at, r#"{"seek":{"partition":"t"}}"#), "\"t\" is not a partition"),
+            (call(r#""start":2,"end":1"#, r#"{"seek":{"partition":"t-0"}}"#), "before its start"),
+            (call(at, r#"{"produce":{"partition":"t-0","values":[1],"idempotent":true}}"#), "needs its `offset`"),
+            (call(at, r#"{"poll":{"partition":"t-0","records":[[-1,1]]}}"#), "-1 is not an offset"),
+        ] {
+            let refusal = refusal(&line);
+            assert!(refusal.starts_with("line 3: ") && refusal.contains(problem), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn the_manual_s_example_passes() {
+        let manual = include_str!("../../../docs/checker.md");
+        let example: Vec<_> = manual.lines().filter(|line| line.starts_with("    {\"")).collect();
+        assert!(crate::chaos::check(&History::read(example.join("\n").as_bytes()).unwrap()).passed());
+    }
+}

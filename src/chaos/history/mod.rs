@@ -34,6 +34,13 @@ pub struct History {
     pub facts: Vec<Fact>,
 }
 
+impl History {
+    /// The last declaration counts.
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.iter().rfind(|topic| *topic.name == *name)
+    }
+}
+
 /// What may excuse the absence of a topic's records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,6 +60,10 @@ pub struct Topic {
 impl Topic {
     pub fn new(name: &str) -> Topic {
         Topic { name: name.into(), ..Topic::default() }
+    }
+
+    pub fn expires(&self) -> bool {
+        self.retention_bytes.is_some() || self.retention_ms.is_some()
     }
 }
 
@@ -86,7 +97,7 @@ pub enum Outcome {
 }
 
 /// A value, and the offset at which it was read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "(i64, Value)", into = "(i64, Value)")]
 pub struct Record {
     pub offset: i64,
@@ -133,7 +144,17 @@ pub struct FinalRead {
     /// The size of the batches that were read. Retention by size is checked only where this is given.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bytes: Option<u64>,
+    /// The nodes that must each have a final read of their own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: Vec<i32>,
     pub records: Vec<Record>,
+}
+
+impl FinalRead {
+    pub fn new(partition: Partition, at: Micros, records: Vec<Record>) -> FinalRead {
+        let (isolation, replicas) = (Isolation::default(), Vec::new());
+        FinalRead { partition, replica: None, isolation, at, log_start: 0, bytes: None, replicas, records }
+    }
 }
 
 /// Something that was demanded of the cluster, and whether it came true.

@@ -20,9 +20,6 @@ pub enum Op {
         partition: Partition,
         #[serde(default, skip_serializing_if = "is_default")]
         isolation: Isolation,
-        /// The node that answered.
-        #[serde(default, skip_serializing_if = "is_default")]
-        node: Option<i32>,
         offset: i64,
     },
     Commit(Commit),
@@ -30,8 +27,6 @@ pub enum Op {
     FetchOffset {
         group: Name,
         partition: Partition,
-        #[serde(default, skip_serializing_if = "is_default")]
-        node: Option<i32>,
         #[serde(default, skip_serializing_if = "is_default")]
         offset: Option<i64>,
     },
@@ -59,6 +54,22 @@ pub enum Op {
         #[serde(default, skip_serializing_if = "is_default")]
         incarnation: u32,
     },
+}
+
+impl Op {
+    pub fn partitions(&self) -> &[Partition] {
+        match self {
+            Op::Produce(Produce { partition, .. })
+            | Op::Poll(Poll { partition, .. })
+            | Op::Commit(Commit { partition, .. })
+            | Op::Seek { partition, .. }
+            | Op::EndOffset { partition, .. }
+            | Op::FetchOffset { partition, .. }
+            | Op::DeleteRecords { partition, .. } => std::slice::from_ref(partition),
+            Op::Join { partitions, .. } => partitions,
+            Op::InitTransactions { .. } | Op::EndTransaction { .. } | Op::DeleteTopic { .. } => &[],
+        }
+    }
 }
 
 /// Sends records that share a fate, retries included.

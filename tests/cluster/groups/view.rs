@@ -1,9 +1,9 @@
 use bytes::{BufMut, Bytes};
+use logboom::chaos::workload::records::Record;
 use logboom_raft::Slot;
 
 use super::*;
 use crate::harness::{PATIENCE, records_in};
-use crate::support::records::Record;
 
 async fn view_of(cluster: &Cluster, member: &Member) -> Partition {
     cluster.partition("__consumer_offsets", Slot::of(&member.group).0.into()).await

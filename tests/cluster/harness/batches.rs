@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use bytes::Bytes;
+use kafka_protocol::messages::InitProducerIdRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use logboom::chaos::workload::records::{self, Record, Sequence};
 use logboom_client::env::Env;
-
-use crate::support::records::{self, Record, Sequence};
+use logboom_client::{Client, Error};
 
 /// Where each field of a batch's header starts.
 pub mod field {
@@ -33,6 +34,17 @@ pub fn batch(values: &[&str]) -> Bytes {
 
 pub fn sequenced(sequence: Sequence, values: &[&str]) -> Bytes {
     records::encode(values.iter().map(|&value| records::record(now(), value.to_owned())).collect(), sequence).unwrap()
+}
+
+/// The first sequence of a new idempotent producer.
+pub async fn init_producer_id(client: &Client) -> Result<Sequence, Error> {
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let attempt = || async {
+        let reply = client.ask_any(&request).await?;
+        Error::check(reply.error_code, None)?;
+        Ok(Sequence { producer_id: reply.producer_id.0, producer_epoch: reply.producer_epoch, first: 0 })
+    };
+    client.retrying(attempt).await
 }
 
 /// One batch with a record for each timestamp.

@@ -4,12 +4,12 @@ use kafka_protocol::messages::DescribeQuorumRequest;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use logboom::chaos::workload::{prompt, read_all, records, write};
 use logboom_client::{Address, Client, ClientConfig, Connection, NewTopic, TopicPartition, text};
 use rustix::process::Signal;
 
 use super::batches::values_of;
 use super::{Node, PATIENCE, Partition, connect, eventually, metadata, metadata_request, patiently, test_name};
-use crate::support::{check_replica, prompt, read_all, write};
 
 /// Names a running single-node Apache Kafka, to stand in for [`Cluster::lone`].
 const ORACLE: &str = "LOGBOOM_TEST_BOOTSTRAP";
@@ -121,7 +121,9 @@ impl Cluster {
         let log = patiently("the read ends", read_all(&self.client(), partition)).await.unwrap();
         for node in &mut self.nodes {
             node.stop().await;
-            check_replica(node.id, partition, node.replica(partition), &log).unwrap();
+            let segments = node.replica(partition).into_iter().filter(|(name, _)| name.ends_with(".log"));
+            let held: Vec<_> = segments.flat_map(|(_, segment)| records::decode(segment).unwrap()).collect();
+            assert!(held == log, "node {} has {} records, and clients read {}", node.id, held.len(), log.len());
         }
         values_of(log)
     }

@@ -10,7 +10,9 @@ mod socket;
 
 use std::time::Duration;
 
-pub use batches::{Codec, batch, bulky, bytes_in, field, now, patched, records_in, sequenced, stamped, values_in};
+pub use batches::{
+    Codec, batch, bulky, bytes_in, field, init_producer_id, now, patched, records_in, sequenced, stamped, values_in,
+};
 pub use cluster::{Cluster, describe_quorum};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -33,7 +35,7 @@ pub async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> T {
 
 /// Polls until `probe` returns something.
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
-    patiently(what, crate::support::poll(probe)).await
+    patiently(what, logboom::chaos::workload::poll(probe)).await
 }
 
 /// Waits until a broker answers at this address.

@@ -1,16 +1,15 @@
 //! Record batches through kafka-protocol's codec, which shares no code with Logboom's, so that each checks the other.
 
-use std::time::Duration;
-
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{FetchRequest, InitProducerIdRequest};
+use crc32c::{crc32c, crc32c_append};
 pub use kafka_protocol::records::Record;
 use kafka_protocol::records::{
     Compression, NO_PARTITION_LEADER_EPOCH, NO_PRODUCER_EPOCH, NO_PRODUCER_ID, NO_SEQUENCE, RecordBatchDecoder,
     RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
-use logboom_client::{Client, Error, TopicPartition, text};
+use logboom_client::{Error, consumer};
+
+use crate::chaos::history;
 
 /// A batch opens with its base offset and the length of the rest.
 const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
@@ -54,17 +53,33 @@ pub fn record(timestamp: i64, value: impl Into<Bytes>) -> Record {
     }
 }
 
-/// What a consumer returned, as far as a history compares it.
-pub fn consumed(read: &logboom_client::consumer::Record) -> Record {
-    let name = |key| logboom_client::text(&String::from_utf8_lossy(key));
-    let headers = read.headers.iter().map(|header| (name(&header.key), header.value.clone())).collect();
-    Record {
-        offset: read.offset,
-        key: read.key.clone(),
-        value: read.value.clone(),
-        headers,
-        ..record(read.timestamp, "")
-    }
+/// What stands for a record in a history.
+pub fn digest(record: &Record) -> history::Record {
+    let headers = record.headers.iter().flat_map(|(key, value)| [Some(key.as_bytes()), value.as_deref()]);
+    let value = value_of(record.key.as_deref(), record.value.as_deref(), record.timestamp, headers);
+    history::Record { offset: record.offset, value }
+}
+
+pub(super) fn digest_consumed(record: &consumer::Record) -> history::Record {
+    let headers = record.headers.iter().flat_map(|header| [Some(&*header.key), header.value.as_deref()]);
+    let value = value_of(record.key.as_deref(), record.value.as_deref(), record.timestamp, headers);
+    history::Record { offset: record.offset, value }
+}
+
+/// The key's serial number, which makes it unique, and then nine digits of a checksum of everything.
+fn value_of<'a>(
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    timestamp: i64,
+    headers: impl Iterator<Item = Option<&'a [u8]>>,
+) -> history::Value {
+    const CHECKSUMS: u64 = 1_000_000_000;
+    let serial: u64 = key.and_then(|key| str::from_utf8(key).ok()?.parse().ok()).unwrap_or_default();
+    let checksum = [key, value].into_iter().chain(headers).fold(crc32c(&timestamp.to_be_bytes()), |sum, field| {
+        let length = field.map_or(-1, |field| field.len() as i64);
+        crc32c_append(crc32c_append(sum, &length.to_be_bytes()), field.unwrap_or_default())
+    });
+    serial.wrapping_mul(CHECKSUMS).wrapping_add(u64::from(checksum) % CHECKSUMS)
 }
 
 /// Makes one uncompressed batch.
@@ -101,46 +116,4 @@ pub fn decode(bytes: Bytes) -> Result<Vec<Record>, Error> {
 
 fn unreadable(cause: anyhow::Error) -> Error {
     Error::Protocol(format!("{cause:#}"))
-}
-
-/// The first sequence of a new idempotent producer.
-pub async fn init_producer_id(client: &Client) -> Result<Sequence, Error> {
-    let request = InitProducerIdRequest::default().with_transactional_id(None);
-    let attempt = || async {
-        let reply = client.ask_any(&request).await?;
-        Error::check(reply.error_code, None)?;
-        Ok(Sequence { producer_id: reply.producer_id.0, producer_epoch: reply.producer_epoch, first: 0 })
-    };
-    client.retrying(attempt).await
-}
-
-/// The next records from `offset` on, or none if none arrive within `max_wait`.
-pub async fn fetch(
-    client: &Client,
-    partition: &TopicPartition,
-    offset: i64,
-    max_wait: Duration,
-) -> Result<Vec<Record>, Error> {
-    let attempt = || async {
-        let leader = client.leader(partition).await?;
-        let wanted = FetchPartition::default()
-            .with_partition(partition.index)
-            .with_current_leader_epoch(leader.epoch)
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(1 << 20);
-        let topic = FetchTopic::default().with_topic(text(&partition.topic)).with_topic_id(leader.topic_id);
-        let request = FetchRequest::default()
-            .with_max_wait_ms(max_wait.as_millis() as i32)
-            .with_min_bytes(1)
-            .with_topics(vec![topic.with_partitions(vec![wanted])]);
-        let reply = client.ask(&leader.connection, &request).await?;
-        Error::check(reply.error_code, None)?;
-        let read = &reply.responses[0].partitions[0];
-        Error::check(read.error_code, None)?;
-        let mut records = decode(read.records.clone().unwrap_or_default())?;
-        // The first batch comes whole, even if `offset` lies inside it.
-        records.retain(|record| record.offset >= offset);
-        Ok(records)
-    };
-    client.retrying(attempt).await
 }

@@ -1,0 +1,190 @@
+//! The roles that write.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::stream::FuturesOrdered;
+use futures::{StreamExt, TryStreamExt};
+use kafka_protocol::ResponseError::{InvalidRecord, InvalidTimestamp, MessageTooLarge, NotEnoughReplicas};
+use logboom_client::producer::Delivery;
+use logboom_client::{Acks, Error, Header, ProduceError, Producer, ProducerRecord, text};
+use tokio::time::{Instant, sleep_until};
+
+use super::actor::{Actor, Begun};
+use super::producer_config;
+use super::records::{self, Record};
+use crate::chaos::history::{self, Op, Produce};
+
+/// How many batches a producer has unacknowledged.
+pub const MAX_IN_FLIGHT: usize = 5;
+const MAX_RECORDS_PER_BATCH: u64 = 4;
+/// A plain producer spoils one batch in this many.
+const SPOILED_ONE_IN: u64 = 20;
+/// Far beyond `message.timestamp.after.max.ms`, whatever the clocks have been through.
+const FAR_FUTURE_MS: i64 = 100 * 365 * 24 * 3600 * 1000;
+
+/// Hands out times to send, so that all producers together keep to a rate.
+pub struct Pace {
+    records_per_second: u32,
+    next: Instant,
+}
+
+impl Pace {
+    /// Timers fire late, and this much is made up for. A pause in writes is not.
+    const SLACK: Duration = Duration::from_millis(20);
+    /// Beyond this, batches grow instead.
+    const BATCHES_PER_SECOND: u64 = 200;
+
+    pub fn new(records_per_second: u32) -> Pace {
+        Pace { records_per_second: records_per_second.max(1), next: Instant::now() }
+    }
+
+    /// Makes sure that every producer soon gets several turns.
+    pub fn hurry(&mut self) {
+        self.records_per_second = self.records_per_second.max(Pace::BATCHES_PER_SECOND as u32);
+        self.next = Instant::now();
+    }
+
+    fn max_batch(&self) -> u64 {
+        MAX_RECORDS_PER_BATCH.max(2 * u64::from(self.records_per_second) / Pace::BATCHES_PER_SECOND)
+    }
+
+    fn book(&mut self, records: u64) -> Instant {
+        let turn = self.next + self.next.elapsed().saturating_sub(Pace::SLACK);
+        self.next = turn + Duration::from_secs(records) / self.records_per_second;
+        turn
+    }
+}
+
+struct Sender<'a> {
+    actor: &'a Actor,
+    producer: Producer,
+    acks: Acks,
+    idempotent: bool,
+}
+
+impl Actor {
+    pub async fn produce(&self, acks: Acks, idempotent: bool, max_value_bytes: u32) -> Result<(), ProduceError> {
+        let sender = Sender::new(self, acks, idempotent)?;
+        let mut in_flight = FuturesOrdered::new();
+        loop {
+            // Answers are heard while it waits, so that each call's time is its own.
+            let mut turn = pin!(self.wait_for_turn());
+            let count = loop {
+                tokio::select! {
+                    biased;
+                    Some(heard) = in_flight.next() => heard?,
+                    count = &mut turn, if in_flight.len() < MAX_IN_FLIGHT => break count,
+                }
+            };
+            if !self.goes_on() {
+                return in_flight.try_collect().await;
+            }
+            let mut batch: Vec<_> = (0..count).map(|_| self.new_record(max_value_bytes)).collect();
+            if !idempotent && self.below(SPOILED_ONE_IN) == 0 {
+                batch.iter_mut().for_each(|record| record.timestamp += FAR_FUTURE_MS);
+            }
+            let (call, deliveries) = sender.send(batch).await?;
+            in_flight.push_back(sender.hear(call, deliveries));
+        }
+    }
+
+    pub async fn write_once(&self) -> Result<(), ProduceError> {
+        let sender = Sender::new(self, Acks::All, true)?;
+        let (call, deliveries) = sender.send(vec![self.new_record(8)]).await?;
+        sender.hear(call, deliveries).await
+    }
+
+    /// Returns the size of the batch to send.
+    async fn wait_for_turn(&self) -> u64 {
+        let booked = self.notebook.lock().pace.as_mut().map(|pace| {
+            let count = 1 + self.below(pace.max_batch());
+            (count, pace.book(count))
+        });
+        match booked {
+            Some((_, turn)) => sleep_until(turn).await,
+            // Lets the last batch go, so that several are in flight.
+            None if self.below(3) == 0 => tokio::task::yield_now().await,
+            None => self.rest_up_to(self.rest * 3 / 2).await,
+        }
+        booked.map_or_else(|| 1 + self.below(MAX_RECORDS_PER_BATCH), |(count, _)| count)
+    }
+
+    pub fn new_record(&self, max_value_bytes: u32) -> Record {
+        let env = self.client.env();
+        let value = vec![env.random.next(); self.below(max_value_bytes.into()) as usize];
+        let mut record = records::record(env.clock.unix_millis(), value);
+        record.key = Some(self.notebook.lock().next_serial().to_string().into());
+        record.headers.insert(text("producer"), Some(Bytes::copy_from_slice(self.name.as_bytes())));
+        record
+    }
+
+    pub fn begin_produce(&self, batch: &[Record], acks: Acks, idempotent: bool) -> Begun {
+        let acks = match acks {
+            Acks::All => history::Acks::All,
+            Acks::Leader => history::Acks::Leader,
+            Acks::None => history::Acks::None,
+        };
+        let values = batch.iter().map(|record| records::digest(record).value).collect();
+        self.begin(Op::Produce(Produce { acks, idempotent, ..Produce::new(self.partition.clone(), values) }))
+    }
+}
+
+impl Sender<'_> {
+    fn new(actor: &Actor, acks: Acks, idempotent: bool) -> Result<Sender<'_>, Error> {
+        let mut config = producer_config(&actor.client);
+        if !idempotent {
+            (config.acks, config.idempotence, config.retries) = (acks, Some(false), 0);
+        }
+        Ok(Sender { actor, producer: Producer::with_env(config, actor.client.env().clone())?, acks, idempotent })
+    }
+
+    async fn send(&self, batch: Vec<Record>) -> Result<(Begun, Vec<Delivery>), ProduceError> {
+        let call = self.actor.begin_produce(&batch, self.acks, self.idempotent);
+        let (target, mut deliveries) = (&self.actor.target, Vec::new());
+        for record in batch {
+            let headers = record.headers.into_iter().map(|(key, value)| Header { key: key.into_bytes(), value });
+            let sent = ProducerRecord {
+                key: record.key.as_deref().map(Into::into),
+                value: record.value.as_deref().map(Into::into),
+                headers: headers.collect(),
+                ..ProducerRecord::to(&target.topic).partition(target.index).timestamp(record.timestamp)
+            };
+            deliveries.push(self.producer.send(sent).await?);
+        }
+        Ok((call, deliveries))
+    }
+
+    /// The producer may have put the records in several batches, so each run that shares a fate becomes a call.
+    async fn hear(&self, call: Begun, deliveries: Vec<Delivery>) -> Result<(), ProduceError> {
+        let fates: Vec<_> = join_all(deliveries).await.into_iter().map(|fate| fate.map(|it| it.offset)).collect();
+        let mut rest = Some(call);
+        for run in fates.chunk_by(|a, b| a.clone().map(|offset| offset.map(|offset| offset + 1)) == *b) {
+            let Some(call) = rest else { break };
+            rest = self.actor.split(&call, run.len());
+            match &run[0] {
+                Ok(None) if self.acks != Acks::None => self.actor.end_with_error(call, &"no offset was given", false),
+                Ok(offset) => self.actor.end_ok(call, *offset),
+                Err(error) => self.actor.end_with_error(call, error, self.was_refused(error)),
+            }
+        }
+        if fates.iter().all(Result::is_ok) {
+            self.actor.succeeded();
+        }
+        fates.into_iter().filter_map(Result::err).find(|error| !self.survives(error)).map_or(Ok(()), Err)
+    }
+
+    /// These come before any append, and say nothing of earlier attempts, which only an idempotent producer makes.
+    fn was_refused(&self, error: &ProduceError) -> bool {
+        let ProduceError::Failed(error) = error else { return false };
+        !self.idempotent
+            && matches!(error.code(), Some(NotEnoughReplicas | InvalidTimestamp | InvalidRecord | MessageTooLarge))
+    }
+
+    fn survives(&self, error: &ProduceError) -> bool {
+        let ProduceError::Failed(error) = error else { return false };
+        !self.idempotent && (error.is_retriable() || error.code() == Some(InvalidTimestamp))
+    }
+}
