@@ -3,13 +3,15 @@
 //! Routes are trusted until an attempt fails. Then they are looked up afresh from a broker picked at random, so that
 //! no single stale or unreachable broker can hold the client for long.
 
-use std::collections::BTreeMap;
+mod silence;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -48,6 +50,21 @@ struct Routes {
     /// Who gets the requests that any broker can answer.
     favourite: Option<Address>,
     last_failure: Option<Instant>,
+    /// Where brokers were that the cluster has stopped listing.
+    unlisted: BTreeSet<Address>,
+    last_roll_call: Option<Instant>,
+}
+
+impl Routes {
+    fn learn(&mut self, asked: Topics<'_>, reply: MetadataResponse) -> Result<(), Error> {
+        let before: Vec<Address> = self.metadata.brokers.values().cloned().collect();
+        Arc::make_mut(&mut self.metadata).learn(asked, reply, Instant::now())?;
+        self.unlisted.extend(before);
+        for listed in self.metadata.brokers.values() {
+            self.unlisted.remove(listed);
+        }
+        Ok(())
+    }
 }
 
 impl Client {
@@ -81,13 +98,17 @@ impl Client {
 
     /// Makes one attempt to learn of the brokers and of these topics.
     pub async fn refresh(&self, topics: Topics<'_>) -> Result<Arc<Metadata>, Error> {
-        let reply = self.ask_any(&topics.request()).await;
+        self.refresh_without(topics, None).await
+    }
+
+    async fn refresh_without(&self, topics: Topics<'_>, without: Option<&Address>) -> Result<Arc<Metadata>, Error> {
+        let reply = self.look_up(&topics.request(), without).await;
         let mut routes = self.routes.lock();
         // Whoever asks again was not helped by this answer, so the next comes from a fresh draw.
         if !routes.metadata.topics.is_empty() || !routes.metadata.refusals.is_empty() {
             routes.favourite = None;
         }
-        Arc::make_mut(&mut routes.metadata).learn(topics, reply?, Instant::now())?;
+        routes.learn(topics, reply?)?;
         Ok(routes.metadata.clone())
     }
 
@@ -108,7 +129,7 @@ impl Client {
     pub async fn describe_topic(&self, topic: &str) -> Result<MetadataResponseTopic, Error> {
         let request = Topics::Existing(&[topic.to_owned()]).request();
         self.retrying(|| async {
-            let found = only(self.ask_any(&request).await?.topics)?;
+            let found = only(self.look_up(&request, None).await?.topics)?;
             Error::check(found.error_code, None).map(|()| found)
         })
         .await
@@ -126,15 +147,22 @@ impl Client {
 
     /// Makes one attempt to reach any broker, moving on from those that are dead or silent.
     pub async fn any(&self) -> Result<Connection, Error> {
-        let (metadata, favourite) = {
+        self.any_but(&[]).await
+    }
+
+    async fn any_but(&self, passed_over: &[Address]) -> Result<Connection, Error> {
+        let (metadata, favourite, unlisted) = {
             let routes = self.routes.lock();
-            (routes.metadata.clone(), routes.favourite.clone())
+            (routes.metadata.clone(), routes.favourite.clone(), routes.unlisted.clone())
         };
         // The bootstrap addresses stay in the draw, for when every known broker has moved (KIP-899).
         let mut addresses: Vec<_> = self.config.bootstrap_servers.iter().chain(metadata.brokers.values()).collect();
         addresses.sort();
         addresses.dedup();
-        addresses.sort_by_cached_key(|&address| (Some(address) != favourite.as_ref(), self.env.random.next::<u32>()));
+        addresses.retain(|address| !passed_over.contains(address));
+        addresses.sort_by_cached_key(|&address| {
+            (unlisted.contains(address), Some(address) != favourite.as_ref(), self.env.random.next::<u32>())
+        });
         let connection = self.pool.connect_to_first(&addresses).await?;
         self.routes.lock().favourite = Some(connection.address().clone());
         Ok(connection)
@@ -142,7 +170,7 @@ impl Client {
 
     /// Makes one attempt to reach an address.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        self.pool.connect(address).await
+        self.unless_fenced(address, self.pool.connect(address)).await?
     }
 
     /// Makes one attempt to reach a broker.
@@ -169,7 +197,7 @@ impl Client {
             return self.connect(&address).await;
         }
         let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
-        let found = only(self.ask_any(&request).await?.coordinators)?;
+        let found = only(self.look_up(&request, None).await?.coordinators)?;
         Error::check(found.error_code, found.error_message.as_ref())?;
         let address = advertised(&found.host, found.port)?;
         self.routes.lock().coordinators.insert(group.to_owned(), address.clone());
@@ -190,14 +218,15 @@ impl Client {
         self.ask_within(connection, request, self.config.request_timeout)
     }
 
-    /// [`Connection::send`] with a timeout. A timeout closes the connection, since later replies wait behind this one.
+    /// [`Connection::send`] with a timeout, which ends early if the broker is silent and has been fenced. A timeout
+    /// closes the connection, since later replies wait behind this one.
     pub fn ask_within<R: Request>(
         &self,
         connection: &Connection,
         request: &R,
         after: Duration,
     ) -> impl Future<Output = Result<R::Response, Error>> + Send + use<R> {
-        or_close(connection.clone(), after, connection.send(request))
+        self.or_close(connection, after, connection.send(request))
     }
 
     /// Repeats `attempt` while it fails in a retriable way, for up to `default.api.timeout.ms`.
@@ -230,21 +259,6 @@ impl Client {
     /// The pause before a request is tried again, after this many failures in a row.
     pub(crate) fn backoff(&self, failures: u32) -> Duration {
         self.config.retry_backoff.after(failures, self.env.random.next())
-    }
-}
-
-/// Closes the connection unless `work` ends within `after`, counted from this call.
-pub(crate) fn or_close<T>(
-    connection: Connection,
-    after: Duration,
-    work: impl Future<Output = Result<T, Error>>,
-) -> impl Future<Output = Result<T, Error>> {
-    let work = timeout(after, work);
-    async move {
-        work.await.unwrap_or_else(|_| {
-            connection.close();
-            Err(Error::TimedOut { address: connection.address().clone(), after })
-        })
     }
 }
 

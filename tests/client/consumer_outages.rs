@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use logboom_client::consumer::ConsumerError;
-use logboom_client::{Address, Client, ClientConfig, Committed, Error};
+use logboom_client::{Address, Client, ClientConfig, Committed, Error, ProducerRecord};
+use rustix::process::Signal;
 
 use crate::consumer::{consumer, read, read_values};
 use crate::consumer_groups::{Member, partitions, poll_until, settle};
 use crate::harness::*;
+use crate::producer::producer;
 
 /// A port that takes connections and never answers.
 fn silent() -> (TcpListener, Address) {
@@ -88,4 +90,32 @@ async fn a_commit_from_a_log_that_was_cut_resumes_where_the_logs_part() {
     strict.seek(&partition, ahead).unwrap();
     let truncated = ConsumerError::Truncated { partition, offset: 4, diverges_at: Some(2) };
     assert_eq!(strict.poll(PATIENCE).await, Err(truncated.into()));
+}
+
+#[tokio::test]
+async fn clients_leave_each_frozen_node_without_a_timeout() {
+    let mut cluster = Cluster::start(3, &["group.initial.rebalance.delay.ms=0"]).await;
+    let partitions = partitions(&cluster, 3).await;
+    // No timeout ends within the test's patience. Each node leads a partition at first, and one coordinates the group.
+    let endless = ["request.timeout.ms", "socket.connection.setup.timeout.ms"].map(|name| (name, "600000"));
+    let producer = producer(&cluster, &[endless[0], endless[1], ("delivery.timeout.ms", "1200000")]);
+    let mut consumer = consumer(&cluster, &[endless[0], endless[1], ("session.timeout.ms", "600000")]);
+    consumer.subscribe([test_name()]).unwrap();
+    let mut write_read_and_commit = async || {
+        for partition in &partitions {
+            let record = ProducerRecord::to(&partition.topic).partition(partition.index);
+            patiently("a write ends", async { producer.send(record).await?.await }).await.unwrap();
+        }
+        read(&mut consumer, partitions.len()).await;
+        patiently("a commit ends", consumer.commit_sync()).await.unwrap();
+    };
+    write_read_and_commit().await;
+    for id in 1..=3 {
+        cluster.node(id).process().signal(Signal::STOP);
+        write_read_and_commit().await;
+        cluster.node(id).process().signal(Signal::CONT);
+        for partition in &partitions {
+            cluster.is_in_sync(partition, 3).await;
+        }
+    }
 }

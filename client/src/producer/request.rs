@@ -14,7 +14,6 @@ use super::accumulator::Attempt;
 use super::delivery::Written;
 use super::sequence::Sequence;
 use super::{Acks, ProducerConfig};
-use crate::client::or_close;
 use crate::{Client, Connection, Error, known, text};
 
 pub(super) struct Answer {
@@ -40,7 +39,7 @@ pub(super) fn produce(
         .with_timeout_ms(client.broker_timeout_ms())
         .with_topic_data(topics.collect());
     if config.acks == Acks::None {
-        let written = or_close(connection.clone(), config.client.request_timeout, connection.send_unanswered(&request));
+        let written = client.or_close(connection, config.client.request_timeout, connection.send_unanswered(&request));
         written.map(|written| same_for_all(attempts, written.map(|()| Written::default()))).boxed()
     } else {
         let reply = client.ask(connection, &request).map(|reply| match reply {
@@ -52,7 +51,7 @@ pub(super) fn produce(
 }
 
 pub(super) async fn init_producer_id(client: Client) -> Result<Sequence, Error> {
-    let reply = client.ask_any(&InitProducerIdRequest::default().with_transactional_id(None)).await?;
+    let reply = client.look_up(&InitProducerIdRequest::default().with_transactional_id(None), None).await?;
     Error::check(reply.error_code, None)?;
     Ok(Sequence { producer_id: reply.producer_id.0, epoch: reply.producer_epoch, first: 0 })
 }
