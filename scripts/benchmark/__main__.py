@@ -104,7 +104,9 @@ def main() -> None:
     arguments.data_dir.mkdir(parents=True, exist_ok=True)
     if arguments.commands:
         shell("install_kafka; need kcat kcat")
-        print(commands.compare(logboom_binary(arguments.binary), arguments.data_dir, arguments.lines, arguments.windows))
+        print(
+            commands.compare(logboom_binary(arguments.binary), arguments.data_dir, arguments.lines, arguments.windows)
+        )
         print(f"\n{machine.describe()}. Median of {arguments.windows} runs, with {arguments.lines:,} lines.")
         return
 

@@ -1,6 +1,7 @@
 """What the three scripts share: flags, a directory to work in, and a tidy end."""
 
 import argparse
+import os
 import shutil
 import signal
 import subprocess
@@ -24,7 +25,8 @@ def parser(name: str, description: str, example: str) -> argparse.ArgumentParser
     flags = argparse.ArgumentParser(
         prog=f"scripts/{name}",
         description=description,
-        epilog=f"It exits with 0 for a pass, 1 for a failure and 2 if it could not run. Example: scripts/{name} {example}",
+        epilog="It exits with 0 for a pass, 1 for a failure and 2 if it could not run. "
+        f"Example: scripts/{name} {example}",
     )
     add = flags.add_argument
     add("--binary", type=executable, metavar="FILE", help="a logboom binary, instead of a fresh release build")
@@ -61,7 +63,9 @@ def run(flags: argparse.ArgumentParser, script: Callable[[argparse.Namespace, Pa
         print(f"{flags.prog}: the logs and the data are in {directory}", file=sys.stderr)
     elif directory:
         shutil.rmtree(directory)
-    sys.exit(status)
+    sys.stdout.flush()
+    # An orderly exit would wait for librdkafka's threads, and they for brokers that are gone.
+    os._exit(status)
 
 
 def interrupt(number: int, _frame: FrameType | None) -> None:

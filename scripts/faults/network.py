@@ -7,7 +7,9 @@ Packets are dropped in the switch, so a sender learns nothing: it gets no error,
 """
 
 import ctypes
+import itertools
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -37,8 +39,8 @@ class Drop:
 
 def between(some: Iterable[int], others: Iterable[int], percent: int = 100) -> list[Drop]:
     """Both directions of every link from one group to the other."""
-    links = [(one, other) for other in others for one in some if one != other]
-    return [Drop(*ends, percent) for link in links for ends in (link, link[::-1])]
+    links = [(one, other) for one, other in itertools.product(some, others) if one != other]
+    return [Drop(*ends, percent) for ends in sorted({*links, *((other, one) for one, other in links)})]
 
 
 class Network:
@@ -61,11 +63,17 @@ class Network:
         """Replaces all the rules at once. With none, the network is whole."""
         rules = (
             f"ip saddr {SUBNET}.{drop.source} ip daddr {SUBNET}.{drop.target} "
-            f"numgen random mod 100 <= {drop.percent - 1} drop"
+            f"numgen random mod 100 <= {drop.percent - 1} counter name dropped drop"
             for drop in drops
         )
-        chain = ("chain forward {", "type filter hook forward priority 0", *rules, "}")
+        chain = ("counter dropped {}", "chain forward {", "type filter hook forward priority 0", *rules, "}")
         configure(self._switch, "nft -f -", f"add {TABLE}", f"flush {TABLE}", f"{TABLE} {{", *chain, "}")
+
+    def dropped(self) -> int:
+        """How many packets have been dropped so far."""
+        listing = subprocess.check_output([*self._switch, "nft", "list", "counters"], text=True)
+        [packets] = re.findall(r"packets (\d+)", listing)
+        return int(packets)
 
     def _plug_in(self, number: int, pid: int) -> Host:
         host = Host(f"{SUBNET}.{number}", entry_to(pid))

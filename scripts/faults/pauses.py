@@ -76,7 +76,9 @@ class Trials:
         figures = ", ".join(f"{pause:.2f}" for pause in pauses)
         command.say(f"{self._name}: {what}, under controller {controller}: the partitions paused for {figures} s")
         for (leader, *_), pause in zip(REPLICAS, pauses, strict=True):
-            row = link_row(leader, {victim, other}, controller) if fault == "link" else NODE_ROWS[fault][hits_controller]
+            row = (
+                link_row(leader, {victim, other}, controller) if fault == "link" else NODE_ROWS[fault][hits_controller]
+            )
             yield row, pause
 
     def _pauses(self, topic: str, inflict: Callable[[], None]) -> list[float]:
@@ -88,8 +90,7 @@ class Trials:
             time.sleep(SHORTEST_FAULT_SECONDS)
             wait_for("writes to resume", lambda: probe.has_flowed(FLOW_SECONDS))
             self._network.drop([])
-            for node in self._cluster.nodes:
-                node.revive()
+            self._cluster.revive()
             wait_for("recovery", lambda: self._admin.leaders_in_sync(topic) and probe.has_flowed(FLOW_SECONDS))
             return probe.longest_pauses(since=began)
 

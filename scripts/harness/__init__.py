@@ -1,4 +1,4 @@
-"""Runs three real nodes of Logboom or Apache Kafka, for the stock-client suite and the benchmark.
+"""Runs three real nodes of Logboom or Apache Kafka, for the stock-client suite and the scripts.
 
 Both systems read the same properties, so nothing but the command that starts a node tells them apart.
 """

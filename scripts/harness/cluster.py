@@ -48,6 +48,10 @@ class Host:
 LOOPBACK = dict.fromkeys(NODE_IDS, Host("127.0.0.1"))
 
 
+class NodeExited(RuntimeError):
+    """A node's process ended in a way that nobody asked for."""
+
+
 class Node:
     """One node's files and, once it has been started, its process."""
 
@@ -73,6 +77,8 @@ class Node:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                # If the shell that started us exits while a member of our group is frozen, all of them get SIGHUP.
+                process_group=0,
             )
 
     def stop(self) -> None:
@@ -82,7 +88,7 @@ class Node:
         status = process.wait(PATIENCE_SECONDS)
         self._process = None
         if status not in CLEAN_EXITS:
-            raise RuntimeError(f"node {self.id} answered SIGTERM with exit status {status}")
+            raise NodeExited(f"node {self.id} answered SIGTERM with exit status {status}")
 
     def kill(self) -> None:
         self.send_kill()
@@ -95,7 +101,8 @@ class Node:
             self._process.kill()
 
     def freeze(self) -> None:
-        self._running().send_signal(signal.SIGSTOP)
+        if self._process:
+            self._running().send_signal(signal.SIGSTOP)
 
     def revive(self) -> None:
         """Undoes a freeze or a kill."""
@@ -107,7 +114,7 @@ class Node:
     def check(self) -> None:
         """Raises if the node has exited without being told to."""
         if self._process and (status := self._process.poll()) is not None:
-            raise RuntimeError(f"node {self.id} exited by itself with status {status}:\n{self.log_tail()}")
+            raise NodeExited(f"node {self.id} exited by itself with status {status}:\n{self.log_tail()}")
 
     def log_tail(self, lines: int = 60) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
@@ -163,6 +170,10 @@ class Cluster:
     def start(self) -> None:
         for node in self.nodes:
             node.start()
+
+    def revive(self) -> None:
+        for node in self.nodes:
+            node.revive()
 
     def kill(self) -> None:
         # Signal all before waiting for any, so that no node outlives another long enough to react.

@@ -13,18 +13,19 @@ import (
 
 const (
 	probeInterval = 10 * time.Millisecond
-	// promptTimeout replaces three of franz-go's timeouts of 10 s, which would hide how soon a cluster recovers. A
-	// broker has this long to acknowledge a write, and a connection or a reply has as long again to arrive.
-	promptTimeout = 250 * time.Millisecond
+	// These replace franz-go's timeouts of 10 s, which would hide how soon a cluster recovers. A broker has the first
+	// to acknowledge a write, and a connection or a reply has the second to arrive.
+	writeTimeout   = 400 * time.Millisecond
+	networkTimeout = 100 * time.Millisecond
 )
 
 // probe writes to each partition, one record at a time, until the window ends. For each acknowledgement it prints the
 // partition and the time on the system's monotonic clock.
 func probe(ctx context.Context, o options) {
 	client := newClient(o,
-		kgo.ProduceRequestTimeout(promptTimeout),
-		kgo.RequestTimeoutOverhead(promptTimeout),
-		kgo.DialTimeout(promptTimeout),
+		kgo.ProduceRequestTimeout(writeTimeout),
+		kgo.RequestTimeoutOverhead(networkTimeout),
+		kgo.DialTimeout(networkTimeout),
 	)
 	end := time.Now().Add(o.window)
 	var writers sync.WaitGroup
