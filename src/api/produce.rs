@@ -18,6 +18,7 @@ use super::{Context, text};
 use crate::replication::{Acks, AppendError, Wait};
 use crate::wire::Chunks;
 
+const FIRST_WITH_STORAGE_ERRORS: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -112,6 +113,11 @@ fn append(
     if batch.is_transactional() {
         return Err(Failure::new(ResponseError::InvalidTxnState, "Logboom does not serve transactions."));
     }
+    if context.broker.replicas.is_full() {
+        // A broker that has given the partition away says that instead.
+        replica.serve(None, |_, _| ())?;
+        return Err(refuse_for_space(context));
+    }
 
     let (appended, start) = replica.serve(None, |leader, log| (leader.append(log, batch, acks, now), log.start()))?;
     reply.log_start_offset = start.0;
@@ -121,6 +127,14 @@ fn append(
         reply.log_append_time_ms = accepted.timestamp.0;
     }
     Ok(accepted.safe)
+}
+
+/// Either code makes a client look for the leader and try again.
+fn refuse_for_space(context: &Context) -> Failure {
+    tracing::debug!(name: "writes refused by a full disk", "refused a write, as the disk is full");
+    let knows_code = context.version >= FIRST_WITH_STORAGE_ERRORS;
+    let code = if knows_code { ResponseError::KafkaStorageError } else { ResponseError::NotLeaderOrFollower };
+    Failure::new(code, format!("Broker {} is out of disk space or of file descriptors.", context.broker.id))
 }
 
 /// Names the record to blame, if there is one.

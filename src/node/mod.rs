@@ -20,7 +20,7 @@ pub use inspect::Inspector;
 use logboom_client::env::Env;
 use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Request};
 use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
-use logboom_storage::disk::Disk;
+use logboom_storage::disk::{Disk, Space};
 use logboom_storage::{Opened, Store, StoreOptions};
 use peers::PeerServer;
 use ports::{Admission, Port, Takes};
@@ -88,6 +88,9 @@ impl Node {
         let (endpoints, peer_address) = open_ports(&config, Arc::new(peers)).await?;
 
         let mut data_dir = DataDir::open(disk.clone(), &config).await?;
+        let (disk, space, keeper) = Space::guard(disk, config.data_dir.join(identity::FILE));
+        let mut faults = JoinSet::new();
+        faults.spawn(async { anyhow::Error::new(keeper.run().await).context("the disk failed") });
         let caller = Caller::new(handshake.clone(), control.clone());
         let is_agreed = |name: &str| Setting::of_broker(name).is_some_and(Setting::is_agreed);
         let quorum_config = QuorumConfig {
@@ -113,7 +116,7 @@ impl Node {
         let cluster = quorum.cluster_id();
         data_dir.claim(cluster, Uuid::from_u128(env.random.next())).await?;
 
-        let mut node = Node { quorum: quorum.clone(), broker: None, faults: JoinSet::new(), _data_dir: data_dir };
+        let mut node = Node { quorum: quorum.clone(), broker: None, faults, _data_dir: data_dir };
         node.faults.spawn(quorum_failure(quorum.clone()));
         if !config.is_broker {
             node.register(|_| Request::RegisterController(config.node)).await?;
@@ -146,7 +149,7 @@ impl Node {
         store.forget_losses().await?;
 
         let (upkeep, agenda) = Upkeep::new();
-        let replicas = Replicas::new(config.clone(), cluster, store, handshake, agenda);
+        let replicas = Replicas::new(config.clone(), cluster, store, space, handshake, agenda);
         let broker = Arc::new(Broker::new(config, epoch, env, quorum, replicas));
         wait_for_voters(&broker).await;
         let image = broker.quorum.images().borrow().clone();

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Replicas;
-use super::message::{Answer, Push, Session};
+use super::message::{Action, Answer, Push, Session};
 use crate::peer::channel::{self, Outbox, Payload};
 
 /// No batch is larger, as no request is.
@@ -33,8 +33,11 @@ pub async fn follow(
     let early: Mutex<BTreeMap<PartitionId, Session>> = Mutex::default();
 
     let receive = |frame| {
-        let (push, batches) = channel::decode_batches::<Push>(frame)?;
+        let (push, mut batches) = channel::decode_batches::<Push>(frame)?;
         let (partition, session, bytes) = (push.partition, push.session, batches.size());
+        if matches!(push.action, Action::Append { .. }) && replicas.is_full() {
+            batches.clear();
+        }
         let now = replicas.now();
         let known = replicas.get(partition).is_some_and(|replica| {
             replica.follow(session.leader_epoch, |follower, log| follower.receive(log, push, batches, &outbox, now))
@@ -57,6 +60,17 @@ pub async fn follow(
             outbox.send(&Answer::Credit(bytes), &Bytes::new());
         }
     };
+    let report_fullness = async {
+        let mut fullness = replicas.space.fullness();
+        if *fullness.borrow_and_update() {
+            fullness.mark_changed();
+        }
+        loop {
+            _ = fullness.changed().await;
+            let full = *fullness.borrow_and_update();
+            outbox.send(&Answer::Full(full), &Bytes::new());
+        }
+    };
     let report_ready = async {
         loop {
             let image = images.borrow_and_update().clone();
@@ -76,6 +90,7 @@ pub async fn follow(
         biased;
         error = channel::run(stream, &outbox, MAX_PUSH_BYTES, receive) => error,
         never = return_credit => never,
+        never = report_fullness => never,
         never = report_ready => never,
     }
 }

@@ -112,8 +112,8 @@ impl Leader {
                 Some(ProposedChange::Expand(joining)) => {
                     self.declined = joining.iter().any(|(id, _)| !state.isr.contains(id))
                 }
-                Some(ProposedChange::HandOver { reason: HandoverReason::Preferred, .. }) => self.handover = None,
-                Some(ProposedChange::HandOver { .. }) => self.declined = true,
+                Some(ProposedChange::HandOver { reason: HandoverReason::Stopping, .. }) => self.declined = true,
+                Some(ProposedChange::HandOver { .. }) => self.handover = None,
                 _ => {}
             }
         }
@@ -210,6 +210,7 @@ impl Leader {
         let complete = Some(log.committed().max(self.epoch_start));
         let outside = self.followers.iter().filter(|follower| !self.state.isr.contains(&follower.id));
         let caught_up = outside.filter(|follower| follower.stored >= complete && !follower.is_behind());
+        let caught_up = caught_up.filter(|follower| !follower.is_full() || !follower.owes_answer(log));
         let joining: Vec<_> = caught_up.filter_map(|f| Some((f.id, f.link()?.follower_epoch))).collect();
         (!joining.is_empty()).then_some(ProposedChange::Expand(joining))
     }
@@ -221,12 +222,18 @@ impl Leader {
         let starts = match (reason, self.handover) {
             (_, Some(Handover { reason: HandoverReason::Stopping, .. })) => false,
             (HandoverReason::Stopping, _) => true,
-            (HandoverReason::Preferred, other) => other.is_none() && self.awaited().any(|f| f.id == preferred),
+            (HandoverReason::Preferred, other) => other.is_none() && self.heirs().any(|f| f.id == preferred),
+            (HandoverReason::DiskFull, other) => other.is_none() && self.heirs().next().is_some(),
         };
         if starts {
             self.handover = Some(Handover { reason, ticks: 0 });
             self.advance(log);
         }
+    }
+
+    /// The followers that could take writes in this leader's place.
+    fn heirs(&self) -> impl Iterator<Item = &Progress> {
+        self.awaited().filter(|follower| !follower.is_full())
     }
 
     fn successor(&self, log: &Log) -> Option<ProposedChange> {
@@ -236,6 +243,7 @@ impl Leader {
         let ready: Vec<NodeId> = self.awaited().filter(|f| answered && f.stored == Some(end)).map(|f| f.id).collect();
         let to = match reason {
             HandoverReason::Preferred => ready.first().filter(|&&id| id == self.state.replicas[0])?,
+            HandoverReason::DiskFull => ready.iter().find(|&&id| self.heirs().any(|heir| heir.id == id))?,
             // One that is stopping too will be declined, so each tick offers another.
             HandoverReason::Stopping => ready.get(ticks as usize % ready.len().max(1))?,
         };
@@ -248,7 +256,7 @@ impl Leader {
         self.followers.iter_mut().for_each(|follower| follower.tick(log, conditions.max_lag));
         if let Some(Handover { reason, ticks }) = &mut self.handover {
             *ticks += 1;
-            if *reason == HandoverReason::Preferred && *ticks > MAX_HANDOVER_TICKS && self.proposed.is_none() {
+            if *reason != HandoverReason::Stopping && *ticks > MAX_HANDOVER_TICKS && self.proposed.is_none() {
                 self.handover = None;
             }
         }
@@ -262,8 +270,8 @@ impl Leader {
             self.watchers.tell();
         }
 
-        // When too many followers seem slow, the likelier fault is here.
-        let loses_quorum = !behind.is_empty() && self.state.isr.len() < self.min_isr + behind.len();
+        // When too many followers seem slow, the likelier fault is here, unless they have said that they are full.
+        let loses_quorum = self.heirs().any(Progress::is_behind) && self.state.isr.len() < self.min_isr + behind.len();
         let suspect = conditions.disk_stalled || loses_quorum && may_resign;
         let resigns = self.proposed.is_none() && suspect && self.state.isr.len() > 1;
         if resigns {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -46,6 +46,7 @@ impl Lane {
 pub struct Link {
     pub follower_epoch: BrokerEpoch,
     lanes: [LaneState; 2],
+    full: AtomicBool,
     /// Holds one live request for each partition at most.
     catch_up: mpsc::UnboundedSender<(PartitionId, Session)>,
 }
@@ -60,11 +61,20 @@ struct LaneState {
 impl Link {
     pub fn new(follower_epoch: BrokerEpoch) -> (Arc<Link>, mpsc::UnboundedReceiver<(PartitionId, Session)>) {
         let (catch_up, requests) = mpsc::unbounded_channel();
-        (Arc::new(Link { follower_epoch, lanes: Default::default(), catch_up }), requests)
+        (Arc::new(Link { follower_epoch, lanes: Default::default(), full: false.into(), catch_up }), requests)
     }
 
     pub fn has_credit(&self, lane: Lane) -> bool {
-        self.lanes[lane as usize].in_flight.load(Ordering::Relaxed) < lane.window()
+        !self.is_full() && self.lanes[lane as usize].in_flight.load(Ordering::Relaxed) < lane.window()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.full.load(Ordering::Relaxed)
+    }
+
+    pub fn set_full(&self, full: bool) {
+        self.full.store(full, Ordering::Relaxed);
+        self.lanes[Lane::CatchUp as usize].credited.notify_one();
     }
 
     pub fn credit(&self, lane: Lane, bytes: usize) {
@@ -116,6 +126,14 @@ pub async fn maintain(replicas: Arc<Replicas>, handshake: Handshake, address: St
 fn receive(replicas: &Replicas, from: NodeId, link: &Link, lane: Lane, frame: bytes::Bytes) -> io::Result<()> {
     match channel::decode(frame)?.0 {
         Answer::Credit(bytes) => link.credit(lane, bytes),
+        // Both lanes say the same.
+        Answer::Full(_) if lane == Lane::CatchUp => {}
+        Answer::Full(full) => {
+            link.set_full(full);
+            for replica in replicas.all() {
+                replica.lead(|leader, log| leader.follower(from).map(|follower| follower.start_over(log)));
+            }
+        }
         Answer::Report { partition, session, report } => {
             if let Some(replica) = replicas.get(partition) {
                 replica.lead(|leader, log| leader.receive(log, from, session, report));

@@ -46,6 +46,8 @@ pub enum Answer {
     },
     /// The follower has room for this many more bytes of batches on this lane.
     Credit(usize),
+    /// Whether the follower's disk is full. While it is, the follower drops the batches of every push.
+    Full(bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

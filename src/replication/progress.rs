@@ -87,6 +87,15 @@ impl Progress {
         }
     }
 
+    /// The follower may have dropped some of what it was sent.
+    pub fn start_over(&mut self, log: &Log) {
+        self.resume(log, log.end());
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.link().is_some_and(Link::is_full)
+    }
+
     /// Starts a session on the guess that the follower's log ends at `end`. It will say so if it does not.
     fn resume(&mut self, log: &Log, end: LogEnd) {
         self.sent = end;
@@ -224,16 +233,19 @@ impl Progress {
         self.stored != Some(log.end().offset) || self.confirmed < self.asked
     }
 
-    /// The high watermark rides on the next append, so that it costs a message only once writes pause.
+    /// The high watermark rides on the next append, so that it costs a message only once writes pause. A full
+    /// follower needs it too, as retention deletes only what is committed.
     pub fn lacks_high_watermark(&self, log: &Log) -> bool {
-        self.link.is_some() && self.flow == Flow::Live && self.sent_high_watermark < log.committed()
+        self.link.is_some() && (self.flow == Flow::Live || self.is_full()) && self.sent_high_watermark < log.committed()
     }
 
     pub fn tick(&mut self, log: &Log, max_lag: Duration) {
         let count = |ticks: u32, applies: bool| if applies { ticks.saturating_add(1) } else { 0 };
         self.stalled_ticks = count(self.stalled_ticks, self.owes_answer(log));
         self.lagging_ticks = count(self.lagging_ticks, self.stored < Some(self.goal));
-        self.lags = TICK * self.lagging_ticks > max_lag;
+        // A full follower is waited for only until what it did take can be committed.
+        let stuck = self.is_full() && self.flow == Flow::Reading && log.stored() >= self.sent.offset;
+        self.lags = stuck || TICK * self.lagging_ticks > max_lag;
         if self.lacks_high_watermark(log) {
             self.remind(log);
         }

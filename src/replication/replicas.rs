@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use logboom_raft::cluster::Topic;
 use logboom_raft::{BrokerEpoch, ClusterId, Image, NodeId};
+use logboom_storage::disk::Space;
 use logboom_storage::{Log, PartitionId, Store, Timestamp};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ use crate::peer::handshake::{Handshake, Replication};
 
 pub struct Replicas {
     pub store: Store,
+    pub(super) space: Arc<Space>,
     pub(super) config: Arc<Config>,
     cluster: ClusterId,
     handshake: Handshake,
@@ -33,15 +35,21 @@ impl Replicas {
         config: Arc<Config>,
         cluster: ClusterId,
         store: Store,
+        space: Arc<Space>,
         handshake: Handshake,
         agenda: Agenda,
     ) -> Replicas {
         let (by_id, links, dialing) = Default::default();
-        Replicas { store, config, cluster, handshake, agenda, by_id, links, dialing }
+        Replicas { store, space, config, cluster, handshake, agenda, by_id, links, dialing }
     }
 
     pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
         self.by_id.read().get(&id).cloned()
+    }
+
+    /// While the disk is full, no replica takes records.
+    pub fn is_full(&self) -> bool {
+        self.space.is_full(self.store.pending_bytes())
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -362,6 +362,30 @@ async fn a_handover_stops_appends_and_waits_until_a_successor_has_them_all() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn full_followers_are_sent_nothing_and_dropped_at_the_next_tick_with_no_resignation() {
+    let mut trio = Trio::in_sync().await;
+    [B, C].into_iter().for_each(|follower| trio.nodes[follower].link.set_full(true));
+    trio.write();
+    assert!(trio.nodes[B].link.outbox(Lane::Live).take_frames().is_empty());
+    trio.tick(1, HEALTHY, true);
+    assert_eq!(trio.proposal(), Some(ProposedChange::Shrink(vec![id(B), id(C)])));
+    trio.set_isr(&[A]);
+    trio.tick(1, HEALTHY, true);
+    assert_eq!(trio.proposal(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_leader_hands_over_only_to_a_follower_with_room() {
+    let to_c = ProposedChange::HandOver { to: id(C), reason: HandoverReason::DiskFull };
+    for (full, expected) in [(&[B][..], Some(to_c)), (&[B, C], None)] {
+        let mut trio = Trio::in_sync().await;
+        full.iter().for_each(|&follower| trio.nodes[follower].link.set_full(true));
+        trio.leader.hand_over(&mut trio.nodes[A].log, HandoverReason::DiskFull);
+        assert_eq!(trio.proposal(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn leadership_is_confirmed_only_by_the_whole_isr() {
     for (answering, expected) in [(&[B][..], Err(ResponseError::RequestTimedOut)), (&[B, C], Ok(()))] {
         let mut trio = Trio::in_sync().await;

@@ -16,6 +16,8 @@ use super::replica::{Agenda, Replica};
 
 /// With work pending and none done for this long, a disk is taken to be failing.
 const MAX_DISK_STALL: Duration = Duration::from_secs(5);
+/// How often a broker whose disk is full looks for partitions to give away and segments to delete.
+const FULL_DISK_POLL: Duration = Duration::from_millis(500);
 const HANDOVER_POLL: Duration = Duration::from_millis(5);
 
 pub struct Upkeep {
@@ -34,6 +36,7 @@ impl Upkeep {
         tokio::spawn(tick(replicas.clone(), quorum.clone(), self.ticking));
         tokio::spawn(propose(replicas.config.node, quorum.clone(), self.proposals));
         tokio::spawn(enforce_retention(replicas.clone()));
+        tokio::spawn(relieve_full_disk(replicas.clone()));
         if let Some(interval) = replicas.config.leader_rebalance_interval {
             tokio::spawn(return_to_preferred_leaders(replicas.clone(), interval));
         }
@@ -81,10 +84,25 @@ async fn propose(leader: NodeId, quorum: Quorum, mut queue: UnboundedReceiver<Pr
 async fn enforce_retention(replicas: Arc<Replicas>) {
     loop {
         sleep(replicas.config.retention_check_interval).await;
+        delete_expired(&replicas).await;
+    }
+}
+
+async fn delete_expired(replicas: &Replicas) {
+    for replica in replicas.all() {
+        replica.enforce_retention(replicas.now(), replicas.config.producer_id_expiration_ms);
+        tokio::task::consume_budget().await;
+    }
+}
+
+async fn relieve_full_disk(replicas: Arc<Replicas>) {
+    let mut fullness = replicas.space.fullness();
+    while fullness.wait_for(|&full| full).await.is_ok() {
         for replica in replicas.all() {
-            replica.enforce_retention(replicas.now(), replicas.config.producer_id_expiration_ms);
-            tokio::task::consume_budget().await;
+            replica.lead(|leader, log| leader.hand_over(log, HandoverReason::DiskFull));
         }
+        delete_expired(&replicas).await;
+        sleep(FULL_DISK_POLL).await;
     }
 }
 

@@ -44,6 +44,8 @@ pub enum HandoverReason {
     Stopping,
     #[display("is not the preferred one")]
     Preferred,
+    #[display("has a full disk")]
+    DiskFull,
 }
 
 /// Why a partition changed.

@@ -7,20 +7,24 @@
 //! Nothing survives a power cut until it is synced: a file's bytes and size by [`File::sync`], and its name, like
 //! any other change to a directory, by [`Disk::sync_dir`].
 
+mod patient;
 mod real;
 mod sim;
 mod sim_tree;
+mod space;
 
 use std::io::{self, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use rustix::io::Errno;
 use tokio::sync::oneshot;
 
 pub use real::RealDisk;
 pub use sim::SimDisk;
+pub use space::{Keeper, Space};
 
 /// An operation in progress. Its error names the path.
 pub type Op<'a, T = ()> = BoxFuture<'a, io::Result<T>>;
@@ -56,6 +60,15 @@ pub trait Disk: Send + Sync {
 
     /// Locks a directory until the guard is dropped, or fails with [`io::ErrorKind::WouldBlock`].
     fn lock_dir<'a>(&'a self, path: &'a Path) -> Op<'a, Box<dyn Send + Sync>>;
+
+    /// Measures the file system that holds `path`.
+    fn usage<'a>(&'a self, path: &'a Path) -> Op<'a, Usage>;
+}
+
+pub struct Usage {
+    /// What an unprivileged process may still write.
+    pub free_bytes: u64,
+    pub total_bytes: u64,
 }
 
 pub trait File: Send + Sync {
@@ -68,6 +81,9 @@ pub trait File: Send + Sync {
     fn write_at<'a>(&'a self, position: u64, parts: &'a [IoSlice<'a>]) -> Op<'a>;
 
     fn set_size(&self, size: u64) -> Op<'_>;
+
+    /// Grows the file to `size` and takes the space for it, without writing.
+    fn allocate(&self, size: u64) -> Op<'_>;
 
     /// Never retry a failed sync: Linux has by then marked the unwritten pages clean, so the retry would succeed.
     fn sync(&self) -> Op<'_>;
@@ -130,6 +146,31 @@ pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn failure(action: &str, path: &Path, cause: io::Error) -> io::Error {
-    io::Error::new(cause.kind(), format!("cannot {action} {path:?}: {cause}"))
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {path:?}: {cause}")]
+struct Failure {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+fn failure(action: &'static str, path: &Path, cause: io::Error) -> io::Error {
+    io::Error::new(cause.kind(), Failure { action, path: path.into(), cause })
+}
+
+/// A cause of failure that may pass, and that says nothing bad of the disk.
+#[derive(Clone, Copy, PartialEq)]
+enum Shortage {
+    Space,
+    Descriptors,
+}
+
+impl Shortage {
+    fn of(error: &io::Error) -> Option<Shortage> {
+        match Errno::from_io_error(&error.get_ref()?.downcast_ref::<Failure>()?.cause)? {
+            Errno::NOSPC | Errno::DQUOT => Some(Shortage::Space),
+            Errno::MFILE | Errno::NFILE => Some(Shortage::Descriptors),
+            _ => None,
+        }
+    }
 }

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 
-use super::{Disk, File, Op, failure};
+use super::{Disk, File, Op, Usage, failure};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RealDisk;
@@ -78,6 +78,16 @@ impl Disk for RealDisk {
             Ok(Box::new(dir) as _)
         })
     }
+
+    fn usage<'a>(&'a self, path: &'a Path) -> Op<'a, Usage> {
+        call("measure the file system of", path, move || {
+            let stats = rustix::fs::statvfs(path)?;
+            // A file system with no limit, such as ramfs, reports no blocks at all.
+            let bytes =
+                |blocks: u64| if stats.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(stats.f_frsize) };
+            Ok(Usage { free_bytes: bytes(stats.f_bavail), total_bytes: bytes(stats.f_blocks) })
+        })
+    }
 }
 
 struct RealFile {
@@ -123,6 +133,12 @@ impl File for RealFile {
 
     fn set_size(&self, size: u64) -> Op<'_> {
         call("resize", &self.path, move || self.file.set_len(size))
+    }
+
+    fn allocate(&self, size: u64) -> Op<'_> {
+        call("allocate", &self.path, move || {
+            Ok(retry_on_intr(|| rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size))?)
+        })
     }
 
     fn sync(&self) -> Op<'_> {

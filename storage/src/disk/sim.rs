@@ -17,11 +17,13 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::sim_tree::{FileChange, Inode, NAME_BYTES, Tree};
-use super::{Disk, File, Op, failure};
+use super::{Disk, File, Op, Usage, failure};
 
 /// Clones share one disk. Its workers are tokio tasks.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
+
+type Fault = fn(&SimDisk);
 
 struct State {
     tree: Tree,
@@ -32,10 +34,13 @@ struct State {
     locks: BTreeMap<Inode, Weak<()>>,
     /// A removed file takes up space for as long as it is open.
     open: BTreeMap<Inode, Weak<()>>,
+    /// The sizes of the files that were allocated and hold no bytes. Keeping their zeros would be slow.
+    allocated: BTreeMap<Inode, u64>,
     operations: u64,
     syncs: u64,
     written_bytes: u64,
     freeze_at: Option<u64>,
+    fault_at: Option<(u64, Fault)>,
     stall_until: Option<Instant>,
     ignore_syncs: bool,
     fail_next_sync: bool,
@@ -57,10 +62,12 @@ impl SimDisk {
             workers: Vec::new(),
             locks: BTreeMap::new(),
             open: BTreeMap::new(),
+            allocated: BTreeMap::new(),
             operations: 0,
             syncs: 0,
             written_bytes: 0,
             freeze_at: None,
+            fault_at: None,
             stall_until: None,
             ignore_syncs: false,
             fail_next_sync: false,
@@ -96,7 +103,8 @@ impl SimDisk {
     /// Kills the process and empties the disk.
     pub fn wipe(&self) {
         self.kill();
-        self.0.lock().tree = Tree::new();
+        let state = &mut *self.0.lock();
+        (state.tree, state.allocated) = (Tree::new(), BTreeMap::new());
     }
 
     /// Makes every later sync report success and do nothing.
@@ -149,6 +157,12 @@ impl SimDisk {
     pub fn freeze_after(&self, operations: u64) {
         let mut state = self.0.lock();
         state.freeze_at = Some(state.operations + operations);
+    }
+
+    /// Causes a fault once this many more operations have finished.
+    pub fn cause_after(&self, operations: u64, fault: Fault) {
+        let mut state = self.0.lock();
+        state.fault_at = Some((state.operations + operations, fault));
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -228,6 +242,9 @@ impl SimDisk {
             if self.is_frozen() {
                 std::future::pending::<()>().await;
             }
+            let now = self.operations();
+            let due = self.0.lock().fault_at.take_if(|(at, _)| *at == now);
+            due.inspect(|(_, fault)| fault(self));
             let mut state = self.0.lock();
             if state.process != process {
                 return Err(failure(action, path, io::Error::other("the process was killed")));
@@ -275,7 +292,7 @@ impl State {
 
     fn used_bytes(&mut self) -> u64 {
         self.open.retain(|_, open| open.strong_count() > 0);
-        self.tree.used_bytes(self.open.keys().copied())
+        self.tree.used_bytes(self.open.keys().copied(), &self.allocated)
     }
 
     fn free_bytes(&mut self) -> u64 {
@@ -358,6 +375,13 @@ impl Disk for SimDisk {
             Ok(Box::new(guard) as _)
         })
     }
+
+    fn usage<'a>(&'a self, path: &'a Path) -> Op<'a, Usage> {
+        self.act("measure the file system of", path, move |state| {
+            state.tree.find(path)?;
+            Ok(Usage { free_bytes: state.free_bytes(), total_bytes: state.total_bytes() })
+        })
+    }
 }
 
 struct SimFile {
@@ -380,7 +404,10 @@ impl SimFile {
 
 impl File for SimFile {
     fn size(&self) -> Op<'_, u64> {
-        self.act("measure", |state| Ok(state.tree.file(self.inode)?.visible.len() as u64))
+        self.act("measure", |state| match state.allocated.get(&self.inode) {
+            Some(&size) => Ok(size),
+            None => Ok(state.tree.file(self.inode)?.visible.len() as u64),
+        })
     }
 
     fn read_at(&self, position: u64, length: usize) -> Op<'_, Bytes> {
@@ -412,7 +439,23 @@ impl File for SimFile {
 
     fn set_size(&self, size: u64) -> Op<'_> {
         self.act("resize", move |state| {
+            if let Some(allocated) = state.allocated.get_mut(&self.inode) {
+                *allocated = size;
+                return Ok(());
+            }
             state.tree.file(self.inode).map(|file| file.change(FileChange::Resize(size as usize)))
+        })
+    }
+
+    fn allocate(&self, size: u64) -> Op<'_> {
+        self.act("allocate", move |state| {
+            let free = state.free_bytes();
+            let allocated = state.allocated.entry(self.inode).or_default();
+            if size.saturating_sub(*allocated) > free {
+                return Err(Errno::NOSPC.into());
+            }
+            *allocated = size.max(*allocated);
+            Ok(())
         })
     }
 

@@ -226,12 +226,12 @@ impl Tree {
     }
 
     /// The space taken by all that has a name or is `open`.
-    pub fn used_bytes(&self, open: impl Iterator<Item = Inode>) -> u64 {
+    pub fn used_bytes(&self, open: impl Iterator<Item = Inode>, allocated: &BTreeMap<Inode, u64>) -> u64 {
         let (mut unseen, mut seen, mut bytes) = (Vec::from_iter(open.chain([ROOT])), BTreeSet::new(), 0);
         while let Some(inode) = unseen.pop() {
             match &self.nodes[inode] {
                 _ if !seen.insert(inode) => {}
-                Node::File(file) => bytes += file.visible.len() as u64,
+                Node::File(file) => bytes += allocated.get(&inode).copied().unwrap_or(file.visible.len() as u64),
                 Node::Dir(dir) => unseen.extend(dir.visible.values()),
             }
         }

@@ -23,6 +23,8 @@ const BLOCK_BYTES: usize = 4096;
 const HEADER_BYTES: usize = 4 + 4 + 8 + 8;
 /// A file grows by doubling, up to this step, so that a first start is quick and few commits pay for growth.
 const MAX_GROWTH_BYTES: u64 = 1 << 20;
+/// The files never shrink, so together they take no more than about this fraction of a small disk.
+const JOURNALS_PER_DISK: u64 = 8;
 const MAX_KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +126,7 @@ impl Journal {
             files.push((file.clone(), file.size().await?));
         }
         let lap = Lap { salt, number: recovered.map_or(0, |lap| lap.next().number), sequence: 0, file_bytes: [0; 2] };
+        let size = size.min(disk.usage(root).await?.total_bytes / JOURNALS_PER_DISK);
         Ok(Journal { files, lap, position: 0, lap_bytes: size / 2, frame: vec![0; HEADER_BYTES] })
     }
 

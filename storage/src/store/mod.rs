@@ -39,7 +39,7 @@ use log_writer::LogWriter;
 pub(crate) use queue::Change;
 pub use queue::Events;
 use queue::{Command, Purpose, Queue};
-use worker::Worker;
+pub(crate) use worker::Worker;
 
 const READERS: usize = 2;
 
@@ -119,6 +119,10 @@ impl Store {
     /// Whether the batches that wait for the disk are within their budget. Appends never fail; callers hold back.
     pub fn has_room(&self) -> bool {
         self.0.queue.has_room()
+    }
+
+    pub fn pending_bytes(&self) -> usize {
+        self.0.queue.pending_bytes.load(Ordering::Relaxed)
     }
 
     /// Waits for room, or until all that is pending now has been written. So others cannot starve the caller by keeping

@@ -55,7 +55,7 @@ pub enum Purpose {
 
 pub struct Queue {
     state: Mutex<State>,
-    pending_bytes: AtomicUsize,
+    pub pending_bytes: AtomicUsize,
     released_bytes: AtomicUsize,
     max_pending_bytes: usize,
     room: Notify,

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use logboom_storage::disk::SimDisk;
+use logboom_storage::disk::{Disk, SimDisk};
 use logboom_storage::*;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tokio::time::timeout;
 
+use crate::full::Guarded;
 use crate::model::Model;
 use crate::rig::*;
 
@@ -50,8 +51,13 @@ const WEIGHTS: [(Step, usize); 11] = [
     (LongPause, 1),
 ];
 
+const FILL: [Step; 10] = [Append, Append, Pause, Append, Append, Append, Pause, Append, Append, LongPause];
+const CHANGES: [Step; 8] = [Append, Truncate, Reset, Trim, Configure, Delete, SetAside, Checkpoint];
+
 struct Run {
     disk: SimDisk,
+    /// The store is opened on this, if there is one, and else on the bare disk.
+    guarded: Option<Arc<dyn Disk>>,
     rng: SmallRng,
     models: Vec<Model>,
     /// Logs whose removal is not known to be durable.
@@ -62,7 +68,7 @@ struct Run {
 impl Run {
     fn new(seed: u64) -> Run {
         let (disk, rng) = (SimDisk::new(seed), SmallRng::seed_from_u64(seed));
-        let mut run = Run { disk, rng, models: Vec::new(), removed: Vec::new(), topics: 0 };
+        let mut run = Run { disk, guarded: None, rng, models: Vec::new(), removed: Vec::new(), topics: 0 };
         run.models = (0..PARTITIONS).map(|index| run.new_model(index)).collect();
         run
     }
@@ -94,7 +100,7 @@ impl Run {
             bulk_bytes: 3000,
             max_open_files: 4,
         };
-        Rig::open_with(Arc::new(self.disk.clone()), path(""), options).await
+        Rig::open_with(self.guarded.clone().unwrap_or_else(|| Arc::new(self.disk.clone())), path(""), options).await
     }
 
     /// Opens the store and checks every log. Leaves one log in the rig for each model.
@@ -227,8 +233,7 @@ async fn the_model_catches_a_disk_that_ignores_syncs() {
 
 #[tokio::test(start_paused = true)]
 async fn a_power_cut_at_any_point_of_any_change_loses_nothing() {
-    const FILL: [Step; 10] = [Append, Append, Pause, Append, Append, Append, Pause, Append, Append, LongPause];
-    for change in [Append, Truncate, Reset, Trim, Configure, Delete, SetAside, Checkpoint] {
+    for change in CHANGES {
         for durable in [true, false] {
             for operations in 0.. {
                 let mut run = Run::new(1);
@@ -247,4 +252,53 @@ async fn a_power_cut_at_any_point_of_any_change_loses_nothing() {
             }
         }
     }
+}
+
+/// Makes each kind of change with `fault` beginning at each of its operations. If there is a `relief`, it comes later.
+async fn run_short_at_any_point(fault: fn(&SimDisk), relief: Option<fn(&SimDisk)>) {
+    for (change, durable) in CHANGES.into_iter().flat_map(|change| [(change, true), (change, false)]) {
+        for operations in 0.. {
+            let mut run = Run::new(1);
+            run.guarded = Some(Guarded::claim(&run.disk).await.disk);
+            run.models[0].config = LogConfig { durable, retention_bytes: Some(500), ..small_segments() };
+            let mut rig = run.recover(false).await;
+            run.work(&mut rig, FILL.map(|step| (0, step)).into()).await;
+            let (disk, fault_at) = (run.disk.clone(), run.disk.operations() + operations);
+            disk.cause_after(operations, fault);
+            let relieve = async {
+                sleep_ms(2000).await;
+                relief.inspect(|relief| relief(&disk));
+            };
+            let steps = [change, Append, Append, Append, LongPause, Checkpoint].map(|step| (0, step));
+            let work = async {
+                run.work(&mut rig, steps.into()).await;
+                disk.operations()
+            };
+            let (done_at, ()) = tokio::join!(work, relieve);
+            // The fault may have been due only after the work.
+            disk.cause_after(0, relief.unwrap_or(fault));
+            let closed = timeout(Duration::from_secs(10), rig.store.close());
+            assert!(matches!(closed.await, Ok(Ok(()))), "{change:?}, after {operations} operations");
+            run.models.iter_mut().for_each(Model::settle);
+            run.removed.clear();
+            disk.power_cut();
+            run.guarded = Some(Guarded::new(&disk).disk);
+            assert!(passes(run.recover(true).map(drop)).await, "{change:?}, after {operations} operations");
+            disk.kill();
+            if done_at <= fault_at {
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_change_is_finished_on_a_disk_that_fills_at_any_point_and_stays_full() {
+    run_short_at_any_point(|disk| disk.set_full(true), None).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_change_waits_for_file_descriptors_that_run_out_at_any_point() {
+    run_short_at_any_point(|disk| disk.set_out_of_descriptors(true), Some(|disk| disk.set_out_of_descriptors(false)))
+        .await;
 }

@@ -39,19 +39,6 @@ async fn a_failed_sync_stops_the_store_and_what_it_left_in_the_page_cache_is_not
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_disk_stops_the_store_and_costs_nothing_that_was_stored() {
-    let disk = SimDisk::new(0);
-    let mut rig = Rig::open(&disk).await;
-    let stored = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
-    disk.set_full(true);
-    rig.events.wait_for(Option::is_some).await.unwrap();
-    disk.kill();
-    disk.set_full(false);
-    let rig = Rig::open(&disk).await;
-    assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (stored, vec![]));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_buffered_log_reports_a_loss_until_it_is_forgotten_even_if_its_files_vanish() {
     let disk = SimDisk::new(0);
     let rig = Rig::open(&disk).await;

@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod formats;
+mod full;
 mod logs;
 mod model;
 mod rig;
