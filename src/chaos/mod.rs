@@ -5,7 +5,10 @@
 
 pub mod check;
 pub mod history;
+pub mod local;
 pub mod report;
+pub mod run;
+pub mod scenario;
 pub mod workload;
 
 pub use check::{Invariant, Verdict, Violation, check};

@@ -6,6 +6,7 @@
 mod common;
 
 mod broker_api_versions;
+mod chaos;
 mod completions;
 mod configs;
 mod console_consumer;
@@ -16,6 +17,7 @@ mod consuming;
 mod dev;
 mod dump_log;
 mod get_offsets;
+mod local_node;
 mod metadata_quorum;
 mod producer_perf_test;
 mod scripts;
@@ -43,6 +45,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Dev(dev::Dev),
+    Chaos(chaos::Chaos),
+    #[command(hide = true)]
+    LocalNode(local_node::LocalNode),
     Serve(serve::Serve),
     ServerStart(scripts::ServerStart),
     ServerStop(scripts::ServerStop),
@@ -67,6 +72,8 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Command::Dev(command) => command.run(),
+            Command::Chaos(command) => command.run(),
+            Command::LocalNode(command) => command.run(),
             Command::Serve(command) => command.run(),
             Command::ServerStart(command) => command.run(),
             Command::ServerStop(command) => command.run(),
@@ -92,14 +99,19 @@ impl Command {
     fn log_filter(&self) -> &'static str {
         match self {
             // The quorum tells its own story, in fewer words than openraft does.
-            Command::Dev(_) | Command::Serve(_) | Command::ServerStart(_) => "info,openraft=off",
+            Command::LocalNode(_) | Command::Serve(_) | Command::ServerStart(_) => "info,openraft=off",
+            // Its clients would warn of every fault.
+            Command::Chaos(_) => "error",
             _ => "warn",
         }
     }
 }
 
 pub fn main() -> ExitCode {
-    common::exit_status(common::parse(std::env::args_os().collect()).and_then(|Cli { command }| {
+    let words: Vec<_> = std::env::args_os().collect();
+    let exit_status =
+        if words.get(1).is_some_and(|word| word == "chaos") { chaos::exit_status } else { common::exit_status };
+    exit_status(common::parse(words).and_then(|Cli { command }| {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(command.log_filter()));
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
         logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
@@ -127,7 +139,7 @@ mod tests {
     #[test]
     fn every_help_has_an_example_that_parses() {
         Cli::command().debug_assert();
-        for tool in Cli::command().get_subcommands() {
+        for tool in Cli::command().get_subcommands().filter(|tool| !tool.is_hide_set()) {
             let help = tool.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
             let start = format!("logboom {} ", tool.get_name());
             let examples: Vec<_> = help.lines().filter_map(|line| Some(&line[line.find(&start)?..])).collect();

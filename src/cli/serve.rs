@@ -12,7 +12,6 @@ use logboom_client::env::Env;
 use logboom_storage::disk::RealDisk;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::oneshot;
 
 use super::common::key_value;
 
@@ -49,14 +48,11 @@ pub struct Serve {
     /// Any setting, under its Kafka name
     #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_value)]
     overrides: Vec<(String, String)>,
-    /// Stop when standard input closes, so that a node never outlives the `logboom dev` that started it
-    #[arg(long, hide = true)]
-    stop_with_stdin: bool,
 }
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        self.serve(self.config()?)
+        run_node(self.config()?, Env::real())
     }
 
     pub(super) fn config(&self) -> Result<Config> {
@@ -66,34 +62,6 @@ impl Serve {
         config.secret = secret;
         config.check_secret()?;
         Ok(config)
-    }
-
-    pub(super) fn serve(&self, mut config: Config) -> Result<()> {
-        // Each connection and each open segment takes a descriptor, and the usual soft limit is only 1024.
-        let limit = getrlimit(Resource::Nofile).maximum;
-        _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        config.store.max_open_files = (descriptors / 4).clamp(64, 16_384) as usize;
-        config.max_connections = config.max_connections.min((descriptors / 2) as usize);
-
-        let platform = Platform { env: Env::real(), disk: Arc::new(RealDisk), control: control_thread()? };
-        let runtime = data_plane()?;
-        let result = runtime.block_on(async {
-            let signal = super::stop_signal()?;
-            let mut stop = pin!(async {
-                tokio::select! {
-                    () = signal => {}
-                    () = stdin_closed(), if self.stop_with_stdin => {}
-                }
-            });
-            tokio::select! {
-                node = Node::start(config, platform) => node?.run_until(stop).await,
-                () = &mut stop => Ok(()),
-            }
-        });
-        // The process is about to end, so there is no use in taking every connection and log apart first.
-        std::mem::forget(runtime);
-        result
     }
 
     fn properties(&self) -> Result<Properties> {
@@ -119,6 +87,29 @@ impl Serve {
         properties.overlay(self.overrides.iter().cloned().collect());
         Ok(properties)
     }
+}
+
+/// Returns once a signal or a fault has stopped the node.
+pub(super) fn run_node(mut config: Config, env: Env) -> Result<()> {
+    // Each connection and each open segment takes a descriptor, and the usual soft limit is only 1024.
+    let limit = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    config.store.max_open_files = (descriptors / 4).clamp(64, 16_384) as usize;
+    config.max_connections = config.max_connections.min((descriptors / 2) as usize);
+
+    let platform = Platform { env, disk: Arc::new(RealDisk), control: control_thread()? };
+    let runtime = data_plane()?;
+    let result = runtime.block_on(async {
+        let mut stop = pin!(super::stop_signal()?);
+        tokio::select! {
+            node = Node::start(config, platform) => node?.run_until(stop).await,
+            () = &mut stop => Ok(()),
+        }
+    });
+    // The process is about to end, so there is no use in taking every connection and log apart first.
+    std::mem::forget(runtime);
+    result
 }
 
 pub(super) fn file_and_variables(file: Option<&Path>) -> Result<Properties> {
@@ -159,10 +150,4 @@ fn control_thread() -> Result<Handle> {
     let handle = runtime.handle().clone();
     std::thread::Builder::new().name("control".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
-}
-
-async fn stdin_closed() {
-    let (closed, wait) = oneshot::channel();
-    std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
-    _ = wait.await;
 }

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod chaos;
 mod configs;
 mod failover;
 mod fetch;

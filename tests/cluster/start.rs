@@ -1,8 +1,6 @@
 //! Forming a cluster: from flags, from Kafka's file, and with `logboom dev`.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::time::Instant;
 
 use kafka_protocol::messages::DescribeClusterRequest;
@@ -10,7 +8,7 @@ use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use logboom::chaos::workload::{prompt, write};
 use logboom_client::env::Env;
 use logboom_client::{Address, Client, Connection, NewTopic, Position, TopicPartition};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -228,46 +226,14 @@ async fn only_nodes_that_know_the_secret_get_in() {
     }
 }
 
-/// `logboom dev` and its children, which a failing test must not leave behind.
-struct Dev {
-    process: Process,
-    group: Pid,
-}
-
-impl Dev {
-    /// Returns it with the addresses that it printed.
-    async fn start(ports: &[Port], data_dir: &Path) -> (Dev, Vec<Address>) {
-        let mut command = logboom();
-        command.args(["dev", "--nodes", &ports.len().to_string(), "--port", &ports[0].number.to_string()]);
-        let process = Process::spawn(command.arg("--data-dir").arg(data_dir).process_group(0));
-        let dev = Dev { group: process.pid(), process };
-        let servers = eventually("it prints bootstrap.servers", async || {
-            Some(dev.process.stdout().split_once("bootstrap.servers=")?.1.split_once('\n')?.0.to_owned())
-        });
-        let addresses = servers.await.split(',').map(|address| address.parse().unwrap()).collect();
-        (dev, addresses)
-    }
-}
-
-impl Drop for Dev {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let _ = kill_process_group(self.group, Signal::KILL);
-        }
-    }
-}
-
 #[tokio::test]
 async fn dev_runs_a_cluster_prints_its_addresses_and_keeps_its_data() {
     let (ports, home) = (Port::claim_run(3), TempDir::new().unwrap());
     for (run, ctrl_c) in [(0, false), (1, true)] {
-        let (mut dev, addresses) = Dev::start(&ports, home.path()).await;
+        let (mut dev, addresses) = start_dev(&ports, home.path()).await;
         assert_eq!(addresses, Vec::from_iter(ports.iter().map(Port::address)));
         for address in &addresses {
-            assert!(
-                dev.process.stdout().matches(&address.to_string()).count() >= 2,
-                "{address} has no line of its own"
-            );
+            assert!(dev.stdout().matches(&address.to_string()).count() >= 2, "{address} has no line of its own");
             assert_eq!(advertised(&Connection::open(&Env::real(), address).await.unwrap()).await.len(), 3);
         }
         assert_eq!(first_write(addresses.clone()).await, run);
@@ -276,10 +242,10 @@ async fn dev_runs_a_cluster_prints_its_addresses_and_keeps_its_data() {
 
         // A terminal sends Ctrl-C to the whole group.
         match ctrl_c {
-            true => kill_process_group(dev.group, Signal::INT).unwrap(),
-            false => dev.process.signal(Signal::TERM),
+            true => kill_process_group(dev.pid(), Signal::INT).unwrap(),
+            false => dev.signal(Signal::TERM),
         }
-        assert!(dev.process.exit().await.success());
+        assert!(dev.exit().await.success());
         for address in &addresses {
             assert!(Connection::open(&Env::real(), address).await.is_err(), "{address} outlived `logboom dev`");
         }

@@ -11,7 +11,7 @@ use crate::cli::Cli;
 use crate::cli::common::Stdout;
 
 /// Every other subcommand is one of Kafka's scripts.
-const OUR_OWN: [&str; 4] = ["completions", "dev", "link", "serve"];
+const OUR_OWN: [&str; 6] = ["chaos", "completions", "dev", "link", "local-node", "serve"];
 
 /// Make kafka-topics.sh and Kafka's other scripts, as links to this binary.
 #[derive(clap::Args)]

@@ -6,11 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use logboom_client::env::Env;
 use tracing::warn;
 
 use super::installation::{Installation, Roles};
 use crate::cli::common::{Reported, Stdout};
-use crate::cli::serve::Serve;
+use crate::cli::serve::{Serve, run_node};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  logboom server-start -daemon config/server.properties --override num.partitions=6")]
@@ -43,7 +44,7 @@ impl ServerStart {
             rustix::process::setsid()?;
             Stdout.write_all(b"\n")?;
         }
-        self.serve.serve(config)
+        run_node(config, Env::real())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batches;
 mod cluster;
+mod dev;
 mod node;
 mod partition;
 mod ports;
@@ -14,6 +15,7 @@ pub use batches::{
     Codec, batch, bulky, bytes_in, field, init_producer_id, now, patched, records_in, sequenced, stamped, values_in,
 };
 pub use cluster::{Cluster, describe_quorum};
+pub use dev::{printed_addresses, start_dev};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
