@@ -162,8 +162,12 @@ class Watcher(Client):
 
 def end_of(consumer: Consumer, partition: int) -> int | None:
     with suppress(KafkaException):
-        if found := consumer.get_watermark_offsets(TopicPartition(TOPIC, partition), timeout=1):
-            return found[1] if found[1] >= 0 else None
+        found = consumer.get_watermark_offsets(TopicPartition(TOPIC, partition), timeout=1)
+        if found and found[1] >= 0:
+            return found[1]
+    # Unless it consumes the topic, librdkafka goes on asking a broker that has said that it no longer leads.
+    with suppress(KafkaException):
+        consumer.list_topics(TOPIC, timeout=1)
     return None
 
 

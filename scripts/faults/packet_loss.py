@@ -38,6 +38,7 @@ class Run:
             while self._recovers() and time.monotonic() < deadline:
                 self._inflict(next(rounds))
             self._stop_clients()
+            self._is_in_sync()
             self._demand("readable", "a new consumer to read every partition", self._read_through_leaders)
             for node in self._cluster.nodes:
                 node.stop()
@@ -76,7 +77,7 @@ class Run:
             return all(any(client.succeeded[partition] >= healed for client in clients) for partition in PARTITIONS)
 
         recovered = (
-            self._demand("in_sync", "every replica to be in sync", lambda: self._admin.leaders_in_sync(TOPIC))
+            self._is_in_sync()
             and self._demand("writable", "each writer to write everywhere", lambda: all(map(succeed, self._writers)))
             and self._demand("groups_stable", "the group to commit everywhere", lambda: succeed(*self._members))
             and self._demand("clients_succeed", "offsets to be listed and fetched", lambda: succeed(self._watcher))
@@ -84,6 +85,9 @@ class Run:
         outcome = "every client was served again" if recovered else "gave up"
         command.say(f"    whole: {outcome} after {(self._history.now() - healed) / 1e6:.1f} s")
         return recovered
+
+    def _is_in_sync(self) -> bool:
+        return self._demand("in_sync", "every replica to be in sync", lambda: self._admin.leaders_in_sync(TOPIC))
 
     def _demand(self, about: Demand, what: str, probe: Callable[[], object]) -> bool:
         try:

@@ -13,15 +13,17 @@ from pathlib import Path
 from harness import TIED_TO_US
 
 LOOPS_PER_CORE = 2
-# Each writer rewrites one file of this many MiB, and syncs it. With two, one is syncing while the other fills memory.
-WRITERS, FILE_MIB = 2, 256
+# Each writer rewrites one file again and again. Some fill the page cache and then sync it all at once. They run short
+# of CPU before a fast disk is busy, so the others bypass the cache and sync each block.
+WRITERS = 2 * ["conv=fsync"] + 6 * ["oflag=direct,sync"]
+BLOCK, BLOCKS = "16M", 16
 
 
 @contextmanager
 def saturating(directory: Path) -> Iterator[None]:
-    dd = f"{shlex.join(TIED_TO_US)} dd if=/dev/zero bs=1M count={FILE_MIB} conv=notrunc,fsync status=none"
+    dd = f"{shlex.join(TIED_TO_US)} dd if=/dev/zero bs={BLOCK} count={BLOCKS} conv=notrunc status=none"
     loops = ["while :; do :; done"] * LOOPS_PER_CORE * len(os.sched_getaffinity(0))
-    loops += [f"while {dd} of=ballast-{n}; do :; done" for n in range(WRITERS)]
+    loops += [f"while {dd} {flag} of=ballast-{n}; do :; done" for n, flag in enumerate(WRITERS)]
     with ExitStack() as stack:
         processes = []
         for loop in loops:
