@@ -6,7 +6,7 @@
 //! ```
 //!
 //! [`Node`] starts the parts and stops them. `api` has a file for each Kafka request, `replication` copies partitions
-//! between brokers, `groups` coordinates consumers, and `peer` connects nodes. All that the nodes must agree on is
+//! between brokers, `repair` mends damaged copies, `groups` coordinates consumers, and `peer` connects nodes. All that the nodes must agree on is
 //! in [`logboom_raft`], and all that they keep on disk goes through [`logboom_storage`].
 //!
 //! A node meets the outside world only through its [`Platform`], so the same code runs under a simulator.
@@ -19,6 +19,7 @@ mod groups;
 mod log_starts;
 mod node;
 mod peer;
+mod repair;
 mod replication;
 mod wire;
 

@@ -9,7 +9,7 @@ use logboom_raft::cluster::{Broker as Registered, Endpoint, Topic};
 use logboom_raft::{Image, Slot};
 use logboom_storage::{LeaderEpoch, PartitionId, ReadError, TopicId};
 use tokio::time::Instant;
-use tracing::error;
+use tracing::debug;
 use uuid::Uuid;
 
 use super::Context;
@@ -81,7 +81,8 @@ pub fn read_failure(cause: ReadError) -> ResponseError {
     if matches!(cause, ReadError::Changed) {
         return ResponseError::NotLeaderOrFollower;
     }
-    error!("a read failed: {cause}");
+    // The segment is a suspect now, and whoever inspects it says what is wrong, once.
+    debug!("a read failed: {cause}");
     ResponseError::KafkaStorageError
 }
 

@@ -30,6 +30,7 @@ pub(crate) use table::SETTINGS;
 pub(crate) use topic::{Source, TopicSettings, Value};
 
 use crate::groups::GroupConfig;
+use crate::repair::ScrubPace;
 
 pub struct Config {
     /// Peers off loopback must prove that they know it.
@@ -64,6 +65,7 @@ pub struct Config {
     pub(crate) leader_rebalance_interval: Option<Duration>,
     pub(crate) retention_check_interval: Duration,
     pub(crate) producer_id_expiration_ms: i64,
+    pub(crate) scrub: ScrubPace,
     pub(crate) groups: GroupConfig,
 
     /// The known settings that were given, checked.
@@ -152,6 +154,10 @@ impl Config {
             leader_rebalance_interval: file.get::<bool>("auto.leader.rebalance.enable").then_some(rebalance_interval),
             retention_check_interval: millis("log.retention.check.interval.ms"),
             producer_id_expiration_ms: file.get("producer.id.expiration.ms"),
+            scrub: ScrubPace {
+                interval: millis("log.scrub.interval.ms"),
+                bytes_per_second: file.get("log.scrub.bytes.per.second"),
+            },
             groups: GroupConfig {
                 min_session_timeout: millis("group.min.session.timeout.ms"),
                 max_session_timeout: millis("group.max.session.timeout.ms"),

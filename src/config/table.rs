@@ -180,6 +180,10 @@ pub const SETTINGS: &[Setting] = &[
         "`log.retention.ms` in minutes."),
     node("log.roll.hours", Int(1), Some("168"),
         "`log.roll.ms` in hours."),
+    node("log.scrub.bytes.per.second", Long(1), Some("16777216"),
+        "How fast the scrub reads, as it looks for damage in the segments. Kafka has no such setting."),
+    node("log.scrub.interval.ms", Long(1), Some("86400000"),
+        "How often the scrub reads every segment. The first pass begins a minute after the node starts, at the latest."),
     node("max.connections", Int(1), Some("2147483647"),
         "The most client connections at once, and never more than half of the process's file descriptors, so that \
          clients cannot leave the logs without any. Further ones are closed."),

@@ -106,8 +106,18 @@ impl Node {
         let quorum = &self.groups.0.quorum;
         let previous = quorum.images().borrow().brokers.get(&NODE).map(|known| known.epoch);
         let (incarnation, directory) = (Uuid::from_u128(self.groups.0.env.random.next()), Uuid::nil());
-        let (peer_address, endpoints, rack, losses) = Default::default();
-        let me = Registration { broker: NODE, incarnation, previous, directory, peer_address, endpoints, rack, losses };
+        let (peer_address, endpoints, rack, losses, torn) = Default::default();
+        let me = Registration {
+            broker: NODE,
+            incarnation,
+            previous,
+            directory,
+            peer_address,
+            endpoints,
+            rack,
+            losses,
+            torn,
+        };
         let Ok(Ok(Outcome::Registered(epoch))) = quorum.submit(Request::Register(me)).await else { panic!("refused") };
         quorum.heartbeat_as(Some(epoch));
     }

@@ -125,7 +125,7 @@ impl Node {
         }
 
         let options = StoreOptions { seed: env.random.next(), ..config.store.clone() };
-        let Opened { id: directory, store, events, logs, losses } =
+        let Opened { id: directory, store, events, logs, losses, torn } =
             Store::open(disk, config.data_dir.clone(), options).await?;
         let registration = Registration {
             broker: config.node,
@@ -136,6 +136,7 @@ impl Node {
             endpoints,
             rack: config.rack.clone(),
             losses,
+            torn,
         };
         let registered = node.register(|image| {
             let previous = image.brokers.get(&config.node).map(|known| known.epoch);
@@ -149,7 +150,7 @@ impl Node {
         store.forget_losses().await?;
 
         let (upkeep, agenda) = Upkeep::new();
-        let replicas = Replicas::new(config.clone(), cluster, store, space, handshake, agenda);
+        let replicas = Replicas::new(config.clone(), cluster, store, space, handshake.clone(), agenda);
         let broker = Arc::new(Broker::new(config, epoch, env, quorum, replicas));
         wait_for_voters(&broker).await;
         let image = broker.quorum.images().borrow().clone();
@@ -159,6 +160,7 @@ impl Node {
         let disk_failure = upkeep::follow_disk(broker.replicas.clone(), events);
         node.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
         upkeep.spawn(&broker.replicas, &broker.quorum);
+        crate::repair::spawn(&broker, Caller::new(handshake, Handle::current()));
         let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone(), caller });
         tokio::spawn(async move { groups.run(leaders).await });
 

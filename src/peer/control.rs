@@ -28,6 +28,8 @@ pub enum Service {
     Quorum,
     /// Where some logs start, which decides whether a group's offsets still point into them.
     LogStarts,
+    /// Batches to mend a damaged segment with.
+    Copies,
 }
 
 /// The calling side. It keeps a connection for each address, and dials again on the call after one breaks.

@@ -283,6 +283,14 @@ impl Leader {
         resigns
     }
 
+    /// If the batch is not committed, nothing ever will be under this leader, since no follower can get past it. Under
+    /// another it is just part of a tail to cut off.
+    pub fn cannot_read(&mut self, log: &Log, offset: Offset) {
+        if offset >= log.committed() && self.proposed.is_none() && self.state.isr.len() + self.state.elr.len() > 1 {
+            self.propose(log, ProposedChange::Resign { disk_stalled: true });
+        }
+    }
+
     pub fn needs_ticks(&self, log: &Log) -> bool {
         log.stored() < log.end().offset
             || self.declined

@@ -12,7 +12,7 @@ use logboom_raft::{BrokerEpoch, NodeId};
 use logboom_storage::{Batch, PartitionId, Read, ReadError};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
-use tracing::{debug, error, info};
+use tracing::{debug, info};
 
 use super::Replicas;
 use super::message::{Answer, Push, Session};
@@ -21,7 +21,8 @@ use crate::peer::handshake::{Handshake, Purpose, Replication};
 
 const MAX_ANSWER_BYTES: usize = 1024;
 const REDIAL: Duration = Duration::from_millis(100);
-const RETRY_READ: Duration = Duration::from_secs(1);
+/// A read that fails has the segment repaired.
+const RETRY_READ: Duration = Duration::from_millis(250);
 
 pub type Links = BTreeMap<NodeId, Arc<Link>>;
 
@@ -166,7 +167,7 @@ async fn catch_up(
                 Ok(batches) => deliver(batches),
                 Err(ReadError::Changed) => deliver(Vec::new()),
                 Err(cause) => {
-                    error!("broker {follower} cannot catch up on {partition}: {cause}");
+                    debug!("broker {follower} cannot catch up on {partition}: {cause}");
                     tokio::spawn(sleep(RETRY_READ).map(move |()| deliver(Vec::new())));
                 }
             },

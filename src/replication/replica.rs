@@ -7,11 +7,11 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use logboom_raft::NodeId;
 use logboom_raft::cluster::{Partition, Proposal};
-use logboom_storage::{LeaderEpoch, Log, Timestamp};
+use logboom_storage::{LeaderEpoch, Log, Offset, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, error};
 
 use super::follower::Follower;
 use super::inspect::{ReplicaView, Touched};
@@ -70,6 +70,13 @@ impl Replica {
         self.with(|State { log, settings: current, epoch, role, .. }| {
             log.configure(settings.log.clone());
             *current = settings.clone();
+            if let Some(best) = partition.best_remnant() {
+                error!(
+                    "{log} is offline, as every replica that was in sync has lost data. Any offsets from {} on are gone; \
+                     broker {} has the rest. To go on without them, set unclean.leader.election.enable=true on the topic",
+                    best.end.offset, best.broker
+                );
+            }
             if epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch) {
                 debug!("{log}: {partition}");
                 *role = if partition.leader == Some(id) {
@@ -132,6 +139,16 @@ impl Replica {
             state.epoch >= Some(epoch)
         });
         known.unwrap_or(true)
+    }
+
+    /// Looks at the log, whatever the role.
+    pub fn log<T>(&self, look: impl FnOnce(&Log) -> T) -> Option<T> {
+        Some(look(&self.state.lock().as_ref()?.log))
+    }
+
+    /// The batch at `offset` is damaged, and no copy is to be had for now.
+    pub fn cannot_read(self: &Arc<Self>, offset: Offset) {
+        self.lead(|leader, log| leader.cannot_read(log, offset));
     }
 
     pub fn settings(&self) -> Option<Arc<TopicSettings>> {

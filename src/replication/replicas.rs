@@ -56,7 +56,7 @@ impl Replicas {
         Timestamp(self.handshake.env.clock.unix_millis())
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Replica>> {
+    pub fn all(&self) -> Vec<Arc<Replica>> {
         self.by_id.read().values().cloned().collect()
     }
 

@@ -11,7 +11,7 @@
 //!
 //! - A log has every record below its last `stored()`, or the store reports a [`Loss`] for it.
 //! - Once a record appended after a truncation is stored, what the truncation removed does not come back.
-//! - A read returns the batches that were appended, or an error.
+//! - A read returns the batches that were appended, or an error. What has rotted leaves a [`Hole`] to be filled.
 //!
 //! Read `batch`, `segment`, `log` and `store` in that order. [`SyncedLog`] is a simpler log on the same segments, for
 //! Raft. All of them reach their files through [`disk`], where tests put a disk that loses power.
@@ -33,8 +33,8 @@ pub use batch::{
 };
 pub use config::{LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
-pub use log::{Appended, Found, Log, LogOrigin, PendingRead, Read, SequenceError};
+pub use log::{Appended, Finding, Found, Hole, Inspection, Log, LogOrigin, PendingRead, Read, SequenceError};
 pub use loss::{Loss, LossKind};
 pub use segment::ReadError;
-pub use store::{Events, Opened, Store, StoreError};
+pub use store::{Events, Opened, Store, StoreError, Suspects};
 pub use synced_log::SyncedLog;

@@ -13,10 +13,14 @@ pub struct Loss {
     pub end: LogEnd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// From the least to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LossKind {
+    /// The journal's last frame was bad. Most likely the power failed while it was written, and nothing is lost. But a
+    /// frame that was acknowledged and has rotted since looks the same.
+    Torn,
     /// A buffered log did not stop cleanly, so its last writes may never have reached the disk.
     Unsynced,
-    /// Synced data is corrupt or missing, and the log was cut back to its last good batch.
+    /// Synced data that the checkpoint does not describe is corrupt or missing, and the log was cut back to its last good batch.
     Damaged,
 }

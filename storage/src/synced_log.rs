@@ -151,7 +151,7 @@ impl SyncedLog {
         (self.start, self.synced, self.end) = (start, synced, end);
         self.files.disk.sync_dir(&self.segments.dir).await?;
         self.sync_bounds(bounds.cutting).await?;
-        self.segments.repair(&mut self.files).await?;
+        self.segments.tidy(&mut self.files).await?;
         self.sync_segments().await?;
         self.commit_cut().await
     }

@@ -10,6 +10,7 @@ mod groups;
 mod log;
 mod produce;
 mod refusals;
+mod repair;
 mod replication;
 mod scripts;
 mod settings;

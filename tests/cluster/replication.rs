@@ -205,25 +205,6 @@ async fn a_follower_that_retention_overtook_starts_afresh() {
 }
 
 #[tokio::test]
-async fn a_replica_that_lost_a_segment_is_repaired_from_the_others() {
-    let mut cluster = Cluster::start(3, &[]).await;
-    let partition = cluster.topic(led_by_one).await.name;
-    cluster.write(&partition, &["a", "b"]).await;
-    for node in &mut cluster.nodes {
-        node.stop().await;
-    }
-    for id in [1, 3] {
-        let segment = cluster.node(id).data_dir().join(partition.to_string()).join("00000000000000000000.log");
-        // Node 3 is the last that led.
-        std::fs::write(segment, "").unwrap();
-    }
-    cluster.start_all().await;
-    assert_eq!(cluster.write(&partition, &["c"]).await, 2);
-    cluster.is_in_sync(&partition, 3).await;
-    assert_eq!(cluster.stop_and_read_replicas(&partition).await, ["a", "b", "c"]);
-}
-
-#[tokio::test]
 async fn an_intact_isr_serves_without_a_controller() {
     let (cluster, mut controller) = brokers_and_a_controller(&[]).await;
     let partition = cluster.topic(led_by_one).await;

@@ -62,7 +62,7 @@ impl Partition {
 
     pub(super) fn lose_data(&mut self, broker: NodeId, mut loss: LossKind, end: LogEnd) {
         match self.last_known.iter().find(|known| known.broker == broker) {
-            Some(earlier) if earlier.loss == LossKind::Damaged => loss = LossKind::Damaged,
+            Some(earlier) => loss = loss.max(earlier.loss),
             None if !self.isr.contains(&broker) && !self.elr.contains(&broker) => return,
             _ => {}
         }
@@ -85,7 +85,7 @@ impl Partition {
         if self.isr.len() >= min_isr {
             self.elr.clear();
             // The others commit without it, so what it lost is no reason to wait, if they too should stop uncleanly.
-            self.last_known.retain(|known| known.loss != LossKind::Damaged);
+            self.last_known.retain(|known| known.loss == LossKind::Unsynced);
         }
     }
 
@@ -94,7 +94,7 @@ impl Partition {
         if !self.isr.is_empty() {
             return first_of(&self.isr);
         }
-        if let Some(leader) = first_of(&self.elr) {
+        if let Some(leader) = first_of(&self.elr).or_else(|| first_of(&self.complete_though_torn())) {
             self.join_isr(leader);
             return Some(leader);
         }
@@ -117,6 +117,24 @@ impl Partition {
         self.elr.clear();
         self.last_known.clear();
         Some(leader)
+    }
+
+    /// A bad last frame costs a record only if it rotted after it was acknowledged. That will not have befallen two
+    /// replicas at once, so the longer of any two is complete. One alone is trusted if there is no other to wait for.
+    fn complete_though_torn(&self) -> Vec<NodeId> {
+        let torn = || self.last_known.iter().filter(|known| known.loss == LossKind::Torn);
+        let longest = torn().map(|known| known.end).max().filter(|_| torn().count() > 1 || self.elr.is_empty());
+        torn().filter(|known| Some(known.end) == longest).map(|known| known.broker).collect()
+    }
+
+    /// If no replica can be complete, the longest log that is left. Only an unclean election will do then.
+    pub fn best_remnant(&self) -> Option<&LastKnown> {
+        let is_damaged = |known: &LastKnown| known.loss == LossKind::Damaged;
+        let is_stranded = self.isr.is_empty() && self.elr.is_empty() && self.complete_though_torn().is_empty();
+        self.last_known
+            .iter()
+            .max_by_key(|known| known.end)
+            .filter(|_| is_stranded && self.last_known.iter().any(is_damaged))
     }
 }
 

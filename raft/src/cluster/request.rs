@@ -77,6 +77,8 @@ pub struct Registration {
     pub rack: Option<String>,
     /// The logs that may no longer hold all that they acknowledged.
     pub losses: Vec<Loss>,
+    /// The journal's last frame was bad, and may have held the first records of a log that is not listed.
+    pub torn: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +106,7 @@ pub enum ProposedChange {
     Shrink(Vec<NodeId>),
     /// The leader has stopped appending, and `to` holds all that it has.
     HandOver { to: NodeId, reason: HandoverReason },
-    /// The leader knows that its disk has stalled, or else suspects its links.
+    /// The leader knows that its disk is failing it, or else suspects its links.
     Resign { disk_stalled: bool },
 }
 

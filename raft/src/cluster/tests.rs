@@ -61,6 +61,7 @@ impl Cluster {
             endpoints: Vec::new(),
             rack: None,
             losses: Vec::new(),
+            torn: false,
         }
     }
 
@@ -114,6 +115,27 @@ fn only_a_replica_that_left_below_min_isr_may_lead_later() {
     assert_eq!(cluster.orders(), "no leader at epoch 1, ISR [], ELR [2, 1]");
     cluster.unfence(2);
     assert_eq!(cluster.orders(), "leader 2 at epoch 2, ISR [2], ELR [1]");
+}
+
+#[test]
+fn a_replica_with_a_torn_journal_leads_only_once_it_is_compared_with_another() {
+    let mut cluster = Cluster::with_orders();
+    cluster.restart(3, None);
+    [1, 2].into_iter().for_each(|id| cluster.fence(id));
+    cluster.restart(3, Some((LossKind::Torn, 5)));
+    assert_eq!(cluster.orders(), "no leader at epoch 3, ISR [], ELR [2]");
+
+    let mut cluster = Cluster::with_orders();
+    [(1, 5), (2, 6), (3, 4)].into_iter().for_each(|(id, end)| cluster.restart(id, Some((LossKind::Torn, end))));
+    assert_eq!(cluster.orders(), "leader 2 at epoch 3, ISR [2]");
+}
+
+#[test]
+fn a_leader_whose_disk_fails_it_gives_way_to_the_elr_if_it_is_alone_in_the_isr() {
+    let mut cluster = Cluster::with_orders();
+    cluster.ask(cluster.proposal(ProposedChange::Shrink(vec![NodeId(2), NodeId(3)]))).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: true })).unwrap();
+    assert_eq!(cluster.orders(), "leader 2 at epoch 1, ISR [2], ELR [3, 1]");
 }
 
 #[test]

@@ -371,9 +371,9 @@ async fn run_node(process: Arc<Mutex<Process>>, disk: SimDisk, wires: Arc<Mutex<
     let epoch = loop {
         let previous = images.borrow().brokers.get(&broker).map(|known| known.epoch);
         let (peer_address, directory) = (peer_address.clone(), Uuid::nil());
-        let (endpoints, rack, losses) = Default::default();
+        let (endpoints, rack, losses, torn) = Default::default();
         let registration =
-            Registration { broker, incarnation, previous, directory, peer_address, endpoints, rack, losses };
+            Registration { broker, incarnation, previous, directory, peer_address, endpoints, rack, losses, torn };
         match quorum.submit(Request::Register(registration)).await {
             Ok(Ok(Outcome::Registered(epoch))) => break epoch,
             _ => tokio::time::sleep(ms(1)).await,

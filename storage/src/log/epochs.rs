@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LeaderEpoch, LogEnd, Offset};
+use crate::{Batch, LeaderEpoch, LogEnd, Offset};
 
 /// Each epoch that has records, with its first offset. It reaches back to the record just before the log's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ impl Epochs {
     /// The epoch of the record just before `offset`.
     pub fn before(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.0[..self.count_before(offset)].last().map(|&(epoch, _)| epoch)
+    }
+
+    /// Whether a batch has the epoch that its offsets should have. Kafka's CRC leaves the epoch out.
+    pub fn holds(&self, batch: &Batch) -> bool {
+        self.before(batch.end_offset()) == Some(batch.leader_epoch())
     }
 
     /// The greatest epoch that is not above `asked`, and where it ends.

@@ -4,6 +4,7 @@
 //! memory at once and is queued for the committer, which makes the same changes on disk in the same order.
 
 mod epochs;
+mod inspection;
 mod producers;
 mod read;
 mod retention;
@@ -16,6 +17,7 @@ use crate::store::{Change, LogKey, Store};
 use crate::{Batch, LeaderEpoch, LogConfig, LogEnd, Offset, PartitionId, Timestamp, ValidBatch};
 
 pub(crate) use epochs::Epochs;
+pub use inspection::{Finding, Hole, Inspection};
 pub use producers::SequenceError;
 pub use read::{Found, PendingRead, Read};
 pub(crate) use shared::{Shared, View};

@@ -89,7 +89,8 @@ impl Log {
         (start..cache.front().map_or(until, Batch::base_offset).min(until), candidates.cloned().collect())
     }
 
-    /// Runs a job on a reader. Its result, good or bad, counts only if the log has not changed under it.
+    /// Runs a job on a reader. Its result, good or bad, counts only if the log has not changed under it. A
+    /// segment that fails it becomes a suspect.
     fn on_disk<T: Send + 'static, F: Future<Output = Result<T, ReadError>> + Send + 'static>(
         &self,
         offsets: Range<Offset>,
@@ -102,7 +103,16 @@ impl Log {
         Box::pin(async move {
             let result = store.run_read(job).await?;
             let view = shared.view.lock();
-            if view.cuts_requested == cuts && view.start <= from { result } else { Err(ReadError::Changed) }
+            let failed_at = match result {
+                _ if !view.still_holds(from, cuts) => return Err(ReadError::Changed),
+                Err(ReadError::Damaged { offset, .. }) => offset,
+                Err(ReadError::Io(_)) => from,
+                _ => return result,
+            };
+            if let Some(segment) = segment::from_offset(&view.segments, failed_at).first() {
+                store.suspects().add(shared.id, segment.base);
+            }
+            result
         })
     }
 }
@@ -120,7 +130,7 @@ impl Files {
         let first = segment::from_offset(&self.shared.view.lock().segments, self.offsets.start).first().copied();
         let mut reader = self.open(first.ok_or(ReadError::Changed)?).await?;
         let mut batches = reader.read(self.offsets.clone(), max_bytes, at_least_one).await?;
-        match batches.iter().position(|batch| !self.has_right_epoch(batch)) {
+        match batches.iter().position(|batch| !self.epochs.holds(batch)) {
             Some(0) => return Err(reader.damaged(batches[0].base_offset())),
             Some(good) => batches.truncate(good),
             None => {}
@@ -163,15 +173,10 @@ impl Files {
                 found = Some(Found { offset: record.offset, timestamp: record.timestamp, epoch: batch.leader_epoch() });
             }
         });
-        if readable.is_err() || !self.has_right_epoch(batch) {
+        if readable.is_err() || !self.epochs.holds(batch) {
             return Err(ReadError::Damaged { path: self.shared.dir.clone(), offset: batch.base_offset() });
         }
         Ok(found)
-    }
-
-    /// Kafka's CRC leaves the epoch out.
-    fn has_right_epoch(&self, batch: &Batch) -> bool {
-        self.epochs.before(batch.end_offset()) == Some(batch.leader_epoch())
     }
 
     fn segments(&self) -> Vec<Segment> {

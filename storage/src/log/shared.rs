@@ -29,9 +29,16 @@ pub struct View {
     pub cuts_applied: u64,
     pub stored: Offset,
     pub segments: Vec<Segment>,
+    /// The last segment, as it was when its files last held all of it, index entries included.
+    pub written: Option<Segment>,
 }
 
 impl View {
+    /// Whether what the log held at `offset` after `cuts` cuts is still there.
+    pub fn still_holds(&self, offset: Offset, cuts: u64) -> bool {
+        self.cuts_requested == cuts && self.start <= offset
+    }
+
     /// Drops the cached batches below `end`, which the log reached after `cuts` cuts.
     pub fn evict(&mut self, end: Offset, cuts: u64) {
         if cuts == self.cuts_requested {

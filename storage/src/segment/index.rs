@@ -1,5 +1,6 @@
 //! The entries of Kafka's two sparse indexes. Each names a batch by its last offset, relative to the segment's base.
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 
@@ -72,6 +73,15 @@ impl NewEntries {
         self.times.put_u32((entry.last - base) as u32);
         TimeEntry::BYTES
     }
+}
+
+/// `None` if the index is short or missing.
+pub async fn read_all<E: Entry>(disk: &dyn Disk, dir: &Path, segment: &Segment) -> io::Result<Option<VecDeque<E>>> {
+    let Some(file) = if_found(disk.open(&E::KIND.path(dir, segment.base)).await)? else { return Ok(None) };
+    let size = segment.size(E::KIND) as usize;
+    let bytes = file.read_at(0, size).await.unwrap_or_default();
+    let entries = bytes.chunks(E::BYTES as usize).map(|entry| E::decode(segment.base, bytes.slice_ref(entry)));
+    Ok((bytes.len() == size).then(|| entries.collect()))
 }
 
 /// Bisects an index for the last entry that is `early`. Returns it with the index's size up to and including it.

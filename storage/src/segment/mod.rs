@@ -7,6 +7,8 @@ mod files;
 mod index;
 mod reader;
 mod recovery;
+mod repair;
+mod survey;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +21,8 @@ pub(crate) use files::{DELETED, OpenFiles, Unsynced, sweep};
 pub use index::{Entry, OffsetEntry, TimeEntry};
 pub use reader::ReadError;
 pub(crate) use reader::SegmentReader;
+pub(crate) use repair::Repair;
+pub(crate) use survey::{Rebuilt, Survey, Unreadable};
 pub(crate) use writer::Segments;
 
 /// An index entry has 31 bits for its position, and 31 for its distance from the base offset.

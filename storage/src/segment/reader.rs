@@ -59,10 +59,14 @@ impl<'a> SegmentReader<'a> {
     pub(super) async fn open_beyond(disk: &'a dyn Disk, dir: &'a Path, known: Segment) -> io::Result<Self> {
         let mut reader = SegmentReader::open(disk, dir, known).await?;
         // After a failed sync, the page cache holds bytes that the device does not.
-        reader.file.drop_cache().await?;
+        reader.drop_cache().await?;
         reader.segment.sizes[Kind::Log as usize] = reader.file.size().await?;
         reader.jump(known.end, known.size(Kind::Log));
         Ok(reader)
+    }
+
+    pub async fn drop_cache(&self) -> io::Result<()> {
+        self.file.drop_cache().await
     }
 
     pub fn offset(&self) -> Offset {
@@ -136,8 +140,11 @@ impl<'a> SegmentReader<'a> {
             let owed = at_least_one && batches.is_empty();
             let wanted = |extent: Extent| extent.end <= offsets.end && (extent.size <= room || owed);
             let next = match self.next_extent(room).await {
-                // A batch that claims to reach beyond the segment is left for `next` to find damaged.
-                Ok(extent) if !wanted(extent) && extent.end <= self.segment.end => break,
+                // If a rotten header made the first batch look too new, its reader would wait for ever.
+                Ok(extent) if batches.is_empty() && extent.end > offsets.end => {
+                    return self.next(0).await.map(|_| batches);
+                }
+                Ok(extent) if !wanted(extent) => break,
                 Ok(_) => self.next(room).await,
                 Err(error) => Err(error),
             };
@@ -165,8 +172,11 @@ impl<'a> SegmentReader<'a> {
 
     /// What the segment would be if it ended before the batch that holds `end`.
     pub(super) async fn shortened(mut self, end: Offset) -> Result<Segment, ReadError> {
-        self.seek(end).await?;
-        let (end, size) = (self.offset, self.position);
+        self.seek(end + -1).await?;
+        let before = (self.offset, self.position);
+        // Only its CRC vouches for where a batch ends.
+        let is_kept = self.next(0).await?.end_offset() == end;
+        let (end, size) = if is_kept { (self.offset, self.position) } else { before };
         let (_, offsets) = index::search(self.disk, self.dir, &self.segment, |e: OffsetEntry| e.last < end).await?;
         let (_, times) = index::search(self.disk, self.dir, &self.segment, |e: TimeEntry| e.last < end).await?;
         let mut kept = Segment { end, sizes: [size, offsets, times], indexed_position: size, ..self.segment };
@@ -175,6 +185,29 @@ impl<'a> SegmentReader<'a> {
             kept.indexed_timestamp = kept.newest.timestamp;
         }
         Ok(kept)
+    }
+
+    /// From a bad batch, finds the next good one that a seek can reach, or else the segment's end. It goes by the bad
+    /// batch's header and by the index. A search of the bytes could take a record for a batch.
+    pub(super) async fn next_readable(&mut self, belongs: impl Fn(&Batch) -> bool) -> io::Result<(Offset, u64)> {
+        let (bad, size) = (self.offset, self.file.size().await?);
+        let claimed = self.next_extent(0).await.ok().map(|_| self.position);
+        let indexed = index::read_all::<OffsetEntry>(self.disk, self.dir, &self.segment).await?.unwrap_or_default();
+        let indexed = indexed.iter().filter(|entry| entry.position > self.position && entry.position < size);
+        let starts: Vec<_> = indexed.map(|entry| (entry.position, Some(entry.last + 1))).collect();
+        for (position, indexed_end) in claimed.map(|position| (position, None)).into_iter().chain(starts) {
+            self.jump(bad, position);
+            let Ok(Some(extent)) = self.peek(0).await else { continue };
+            self.skip(extent);
+            let found = (self.offset, self.position);
+            if indexed_end.is_none_or(|end| end == extent.end)
+                && (bad + 1..self.segment.end).contains(&extent.end)
+                && self.next(0).await.is_ok_and(|batch| belongs(&batch))
+            {
+                return Ok(found);
+            }
+        }
+        Ok((self.segment.end, self.segment.size(Kind::Log)))
     }
 
     async fn next_extent(&mut self, read_ahead: usize) -> Result<Extent, ReadError> {
@@ -205,7 +238,7 @@ impl<'a> SegmentReader<'a> {
         (self.offset, self.position) = (extent.end, self.position + extent.size as u64);
     }
 
-    fn jump(&mut self, offset: Offset, position: u64) {
+    pub(super) fn jump(&mut self, offset: Offset, position: u64) {
         (self.offset, self.position, self.ahead) = (offset, position, Bytes::new());
     }
 }

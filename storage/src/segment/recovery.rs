@@ -16,20 +16,19 @@ impl Segments {
         Ok(files.filter(|(_, kind)| *kind == Kind::Log).map(|(base, _)| base).collect())
     }
 
-    /// Forgets the first segment that has a missing or short file, and all after it. Returns its base, if there is one.
-    pub async fn forget_incomplete(&mut self, disk: &dyn Disk) -> io::Result<Option<Offset>> {
-        for (index, segment) in self.list.iter().enumerate() {
-            for kind in Kind::ALL {
-                let complete = match if_found(disk.open(&kind.path(&self.dir, segment.base)).await)? {
-                    Some(file) => file.size().await? >= segment.size(kind),
-                    None => false,
-                };
-                if !complete {
-                    return Ok(self.list.drain(index..).next().map(|segment| segment.base));
-                }
+    /// The base offsets of the segments that have a missing or short file.
+    pub async fn incomplete(&self, disk: &dyn Disk) -> io::Result<Vec<Offset>> {
+        let mut incomplete = Vec::new();
+        for (segment, kind) in self.list.iter().flat_map(|segment| Kind::ALL.map(|kind| (segment, kind))) {
+            let size = match if_found(disk.open(&kind.path(&self.dir, segment.base)).await)? {
+                Some(file) => file.size().await?,
+                None => 0,
+            };
+            if size < segment.size(kind) {
+                incomplete.push(segment.base);
             }
         }
-        Ok(None)
+        Ok(incomplete)
     }
 
     /// Takes in the good batches that follow `end`, where the listed segments end, and returns the new end. It stops at
@@ -49,7 +48,7 @@ impl Segments {
                 self.roll(end);
             }
             let Some(&known) = self.list.last() else { break };
-            let mut reader = SegmentReader::open_beyond(disk, &dir, known).await?;
+            let Some(mut reader) = if_found(SegmentReader::open_beyond(disk, &dir, known).await)? else { break };
             while end < limit {
                 let batch = match reader.next(SCAN_BYTES).await {
                     Err(ReadError::Damaged { .. }) => break,
@@ -72,7 +71,7 @@ impl Segments {
     pub async fn copy_rest(&self, disk: &dyn Disk, extension: &str) -> io::Result<()> {
         let Some(last) = self.list.last() else { return Ok(()) };
         let (path, taken) = (Kind::Log.path(&self.dir, last.base), last.size(Kind::Log));
-        let file = disk.open(&path).await?;
+        let Some(file) = if_found(disk.open(&path).await)? else { return Ok(()) };
         let size = file.size().await?;
         if size > taken {
             let copy = disk.create(&path.with_added_extension(format!("{taken}.{extension}"))).await?;
@@ -87,7 +86,7 @@ impl Segments {
 
     /// After a scan, writes the index entries that it rebuilt, and cuts off what the files hold beyond what it took.
     /// Nothing is synced.
-    pub async fn repair(&mut self, files: &mut OpenFiles) -> io::Result<()> {
+    pub async fn tidy(&mut self, files: &mut OpenFiles) -> io::Result<()> {
         let scanned = self.list.len().saturating_sub(self.unwritten.len() + 1);
         self.write_all(files).await?;
         for (segment, kind) in self.list[scanned..].iter().flat_map(|segment| Kind::ALL.map(|kind| (segment, kind))) {

@@ -65,16 +65,18 @@ pub struct Checkpoint {
     pub lap: Lap,
     /// The store was closed here, so the lap is empty.
     pub closed: bool,
+    /// See [`super::Opened::torn`].
+    pub torn: bool,
     pub logs: Vec<Snapshot>,
 }
 
 impl Checkpoint {
-    /// A damaged checkpoint counts as none: the logs are then rebuilt from their files.
+    /// A damaged checkpoint counts as none. A start then rebuilds the logs from their files.
     pub async fn load(disk: &dyn Disk, root: &Path) -> io::Result<Option<Checkpoint>> {
         let path = root.join(FILE);
         match disk::read_file(disk, &path).await?.map(|bytes| codec::unseal(VERSION, &bytes)).transpose() {
             Err(DecodeError::Checksum) => {
-                tracing::error!(?path, "the checkpoint is damaged; rebuilding every log from its segments");
+                tracing::error!(?path, "the checkpoint is damaged");
                 Ok(None)
             }
             other => other.map_err(|error| io::Error::other(format!("cannot read {path:?}: {error}"))),

@@ -25,6 +25,7 @@ use crate::{PartitionId, StoreOptions};
 
 pub struct Committer {
     id: Uuid,
+    torn: bool,
     root: PathBuf,
     options: StoreOptions,
     queue: Arc<Queue>,
@@ -48,7 +49,7 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(
-        id: Uuid,
+        (id, torn): (Uuid, bool),
         disk: Arc<dyn Disk>,
         root: PathBuf,
         options: StoreOptions,
@@ -58,6 +59,7 @@ impl Committer {
     ) -> Committer {
         Committer {
             id,
+            torn,
             root,
             queue,
             journal,
@@ -112,6 +114,13 @@ impl Committer {
                     self.change(key, change).await?;
                 }
             }
+            Command::Repair { key, cuts, segment, repair, done } => {
+                if let Some(log) = self.logs.get_mut(&key).filter(|log| log.cuts == cuts && !self.closing) {
+                    log.repair(&mut self.files, &mut self.cache, segment, repair).await?;
+                    self.queue.note_progress();
+                    _ = done.send(());
+                }
+            }
             Command::Tick => {
                 self.write_behind.make_all_due();
                 self.schedule.ticks += u32::from(self.ticking);
@@ -120,7 +129,11 @@ impl Committer {
                 self.work_off_backlog(usize::MAX).await?;
                 match purpose {
                     Purpose::Open => self.sweep_all(),
-                    Purpose::ForgetLosses => self.logs.values_mut().for_each(|log| log.loss = None),
+                    Purpose::ForgetLosses => {
+                        self.torn = false;
+                        self.logs.values_mut().for_each(|log| log.loss = None);
+                    }
+                    Purpose::Replace => {}
                     Purpose::Close => self.closing = true,
                 }
                 self.schedule.wanted = true;
@@ -166,9 +179,10 @@ impl Committer {
             }
             Change::Truncate(end) => {
                 log.save(&mut self.files, &mut self.cache).await?;
-                let damage = log.truncate(&self.files, end).await?;
+                if let Some(damaged) = log.truncate(&mut self.files, end).await? {
+                    self.queue.suspects.add(log.shared.id, damaged);
+                }
                 self.commit_cut(key).await?;
-                damage.map_or(Ok(()), Err)?;
             }
             Change::Reset(summary) => {
                 log.reset(*summary);
@@ -312,7 +326,8 @@ impl Committer {
             log.buffered &= !self.closing;
             logs.push(log.begin_checkpoint(&mut unsynced));
         }
-        let checkpoint = Checkpoint { store: self.id, lap: self.journal.begin_lap(), closed: self.closing, logs };
+        let checkpoint =
+            Checkpoint { store: self.id, lap: self.journal.begin_lap(), closed: self.closing, torn: self.torn, logs };
         let written = self.write_behind.make_all_due();
         self.checkpoint =
             Some(Running { unsaved: Some((checkpoint, unsynced)), written, closes: self.closing, waiters });

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::path::{Path, PathBuf};
 
 use crate::disk::{self, Disk, if_found};
-use crate::segment::OpenFiles;
+use crate::segment::{OpenFiles, Unsynced};
 use crate::{Base64Uuid, PartitionId, TopicId};
 
 pub const METADATA_FILE: &str = "partition.metadata";
@@ -27,6 +27,23 @@ pub async fn create(disk: &dyn Disk, dir: &Path, topic: TopicId) -> io::Result<(
     file.write_at(0, &[IoSlice::new(text.as_bytes())]).await
 }
 
+/// `None` if the metadata file is missing or garbled.
+pub async fn read_topic_id(disk: &dyn Disk, dir: &Path) -> io::Result<Option<TopicId>> {
+    let text = String::from_utf8(disk::read_file(disk, &dir.join(METADATA_FILE)).await?.unwrap_or_default());
+    let parse = |text: String| text.strip_prefix(METADATA_PREFIX)?.trim_end().parse::<Base64Uuid>().ok();
+    Ok(text.ok().and_then(parse).map(|uuid| TopicId(uuid.0)))
+}
+
+/// Durably puts back a directory or its metadata file, unless they are as they should be.
+pub async fn restore(disk: &dyn Disk, dir: &Path, topic: TopicId) -> io::Result<()> {
+    if read_topic_id(disk, dir).await? == Some(topic) {
+        return Ok(());
+    }
+    create(disk, dir, topic).await?;
+    let dirs = [dir.into(), disk::parent(dir).into()].into();
+    Unsynced { files: vec![dir.join(METADATA_FILE)], dirs }.sync(disk, dir).await
+}
+
 /// A directory that is named like a log's.
 pub struct Found {
     pub topic: String,
@@ -41,13 +58,12 @@ pub async fn find(disk: &dyn Disk, root: &Path) -> io::Result<Vec<Found>> {
         let Some((topic, Ok(index))) = name.rsplit_once('-').map(|(topic, index)| (topic, index.parse())) else {
             continue;
         };
-        let metadata = match disk::read_file(disk, &root.join(&name).join(METADATA_FILE)).await {
+        let topic_id = match read_topic_id(disk, &root.join(&name)).await {
             Err(error) if error.kind() == ErrorKind::NotADirectory => continue,
-            other => String::from_utf8(other?.unwrap_or_default()).unwrap_or_default(),
+            other => other?,
         };
-        let uuid = metadata.strip_prefix(METADATA_PREFIX).and_then(|id| id.trim_end().parse::<Base64Uuid>().ok());
         if path(root, topic, index).ends_with(&name) {
-            let id = uuid.map(|uuid| PartitionId { topic: TopicId(uuid.0), index });
+            let id = topic_id.map(|topic| PartitionId { topic, index });
             found.push(Found { topic: topic.into(), index, id });
         }
     }

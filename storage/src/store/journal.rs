@@ -87,6 +87,14 @@ impl Lap {
         let entries = bytes[HEADER_BYTES..].get(..length).filter(|entries| crc32c::crc32c(entries) == crc)?;
         Some((sequence, bytes.slice_ref(entries)))
     }
+
+    /// Whether `bytes` begin with what is left of the frame numbered `sequence`: its number, or else its checksum.
+    fn resembles(self, bytes: &[u8], sequence: u64) -> bool {
+        let Some(mut header) = bytes.get(..HEADER_BYTES) else { return false };
+        let (checksum, number) = (header.get_u32(), sequence.to_be_bytes());
+        let (fields, found) = header.split_at(header.len() - number.len());
+        found == number || checksum == self.checksum(&[fields, &number].concat())
+    }
 }
 
 fn path(root: &Path, file: usize) -> PathBuf {
@@ -125,7 +133,10 @@ impl Journal {
             }
             files.push((file.clone(), file.size().await?));
         }
-        let lap = Lap { salt, number: recovered.map_or(0, |lap| lap.next().number), sequence: 0, file_bytes: [0; 2] };
+        let number = recovered.map_or(0, |lap| lap.next().number);
+        // No frame that an earlier run left behind, and no block of zeros, has one of this run's numbers.
+        let sequence = (salt >> 1) ^ ((number + 1) << 40);
+        let lap = Lap { salt, number, sequence, file_bytes: [0; 2] };
         let size = size.min(disk.usage(root).await?.total_bytes / JOURNALS_PER_DISK);
         Ok(Journal { files, lap, position: 0, lap_bytes: size / 2, frame: vec![0; HEADER_BYTES] })
     }
@@ -190,16 +201,23 @@ impl Journal {
     }
 }
 
-/// Passes on the entries since `first` began, each with its batches, and says whether it found them all.
-///
-/// A bad frame at the end is a torn write, which nobody was told had succeeded. A bad frame before a good one is damage.
+#[derive(PartialEq)]
+pub enum Replayed {
+    Whole,
+    /// The last frame was begun and is bad.
+    Torn,
+    /// A bad frame lies before a good one, or a file has shrunk.
+    Damaged,
+}
+
+/// Passes on the entries since `first` began, each with its batches.
 pub async fn replay(
     disk: &dyn Disk,
     root: &Path,
     first: Lap,
     mut apply: impl FnMut(Entry, Vec<Batch>),
-) -> io::Result<bool> {
-    let (mut intact, mut expected) = (true, first.sequence);
+) -> io::Result<Replayed> {
+    let (mut intact, mut torn, mut expected) = (true, false, first.sequence);
     for lap in [first, first.next()] {
         let Some(file) = if_found(disk.open(&path(root, lap.file())).await)? else {
             intact = false;
@@ -228,11 +246,17 @@ pub async fn replay(
                         apply(entry, batches);
                     }
                 }
+            } else {
+                torn |= lap.resembles(&rest, expected);
             }
             rest.advance(size.min(rest.len()));
         }
     }
-    Ok(intact)
+    Ok(match (intact, torn) {
+        (false, _) => Replayed::Damaged,
+        (true, true) => Replayed::Torn,
+        (true, false) => Replayed::Whole,
+    })
 }
 
 fn split_entry(entries: &mut Bytes) -> Option<(Entry, Vec<Batch>)> {

@@ -11,8 +11,8 @@ use super::checkpoint::Snapshot;
 use super::journal::{Entry, Journal};
 use super::{LogKey, Store, dirs};
 use crate::log::{Shared, Summary, View};
-use crate::segment::{DELETED, Kind, OpenFiles, Segments, Unsynced};
-use crate::{Batch, Log, LogConfig, Loss, LossKind, Offset, ReadError, Timestamp, disk};
+use crate::segment::{DELETED, Kind, OpenFiles, Repair, Segments, Unsynced};
+use crate::{Batch, Log, LogConfig, Loss, LossKind, Offset, Timestamp, disk};
 
 /// How a log's appends in one commit come to be stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ pub struct LogWriter {
     /// The weight of the batches that are committed but not in a segment file.
     pub unwritten_bytes: usize,
     keep_cached: bool,
-    cuts: u64,
+    pub cuts: u64,
     committed: Offset,
     /// How far the `.log` files are synced, and how far the indexes too.
     synced: Offset,
@@ -89,7 +89,8 @@ impl LogWriter {
     pub fn log(&self, store: Store) -> Log {
         let Summary { start, end, .. } = self.summary;
         let (committed, segments) = (self.committed.clamp(start, end), self.segments.list.clone());
-        *self.shared.view.lock() = View { start, committed, stored: end, segments, ..View::default() };
+        let written = segments.last().copied();
+        *self.shared.view.lock() = View { start, committed, stored: end, segments, written, ..View::default() };
         Log::new(store, self.key, self.shared.clone(), self.config.clone(), self.summary.clone())
     }
 
@@ -191,7 +192,32 @@ impl LogWriter {
 
     pub async fn write_all(&mut self, files: &mut OpenFiles, cache: &mut Cache) -> io::Result<()> {
         self.write_batches(files, cache).await?;
-        self.segments.write_all(files).await
+        self.segments.write_all(files).await?;
+        self.publish_written();
+        Ok(())
+    }
+
+    fn publish_written(&self) {
+        if let Some(mut view) = self.publish_segments() {
+            view.written = self.segments.list.last().copied();
+        }
+    }
+
+    pub async fn repair(
+        &mut self,
+        files: &mut OpenFiles,
+        cache: &mut Cache,
+        segment: Offset,
+        repair: Repair,
+    ) -> io::Result<()> {
+        dirs::restore(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
+        self.write_all(files, cache).await?;
+        self.segments.mend(files, segment, repair).await?;
+        if let Some(mut view) = self.publish_segments() {
+            view.segments.clone_from(&self.segments.list);
+        }
+        self.publish_written();
+        Ok(())
     }
 
     /// Syncs the written batches, and returns the entry that says so.
@@ -230,18 +256,20 @@ impl LogWriter {
         self.changed_since_checkpoint = true;
     }
 
-    /// Cuts a saved log, in memory. If damage is in the way, the whole segment goes and the damage is returned.
-    pub async fn truncate(&mut self, files: &OpenFiles, end: Offset) -> io::Result<Option<ReadError>> {
-        let (end, damage) = match self.segments.cut(&*files.disk, end.min(self.summary.end)).await {
-            Err(damage @ ReadError::Damaged { .. }) => {
-                self.loss = Some(LossKind::Damaged);
-                (self.segments.list.pop().map_or(end, |segment| segment.base), Some(damage))
+    /// Cuts a saved log, in memory. If damage is in the way, returns the segment that has it.
+    pub async fn truncate(&mut self, files: &mut OpenFiles, end: Offset) -> io::Result<Option<Offset>> {
+        let (mut end, mut damaged) = (end.min(self.summary.end), None);
+        match self.segments.cut(&*files.disk, end).await {
+            Ok(reached) => end = reached,
+            Err(_) => {
+                damaged = self.segments.list.last().map(|segment| segment.base);
+                dirs::restore(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
+                self.segments.cut_blindly(end);
             }
-            other => (other?, None),
-        };
+        }
         self.summary.truncate(end);
         self.note_cut();
-        Ok(damage)
+        Ok(damaged)
     }
 
     /// Empties the log, in memory.
@@ -257,7 +285,7 @@ impl LogWriter {
         (self.changed_since_checkpoint, self.in_checkpoint) = (true, None);
         self.cuts += 1;
         // The cache's own notes of this log are from before the cut, and no longer count.
-        self.publish_segments();
+        self.publish_written();
         self.cached(0).evict();
     }
 

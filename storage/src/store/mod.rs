@@ -13,11 +13,12 @@ mod backlog;
 mod cache;
 mod checkpoint;
 mod committer;
-mod dirs;
+pub(crate) mod dirs;
 mod journal;
 mod log_writer;
 mod queue;
 mod recovery;
+mod suspects;
 mod worker;
 mod write_behind;
 
@@ -32,13 +33,16 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use crate::disk::{self, Disk};
-use crate::{Log, LogConfig, Loss, PartitionId, StoreOptions};
-use checkpoint::Snapshot;
+use crate::segment::Repair;
+use crate::{Log, LogConfig, Loss, Offset, PartitionId, StoreOptions};
+use checkpoint::{Checkpoint, Snapshot};
 use committer::Committer;
 use log_writer::LogWriter;
 pub(crate) use queue::Change;
 pub use queue::Events;
 use queue::{Command, Purpose, Queue};
+use recovery::Recovered;
+pub use suspects::Suspects;
 pub(crate) use worker::Worker;
 
 const READERS: usize = 2;
@@ -68,6 +72,8 @@ pub struct Opened {
     pub logs: Vec<Log>,
     /// Every open reports them again, until [`Store::forget_losses`].
     pub losses: Vec<Loss>,
+    /// The journal's last frame was bad, so a log that is not in `logs` has a [`crate::LossKind::Torn`] loss too.
+    pub torn: bool,
 }
 
 #[derive(Clone)]
@@ -85,9 +91,10 @@ struct Inner {
 impl Store {
     /// Recovers the logs in `dir`. The caller holds the directory's lock.
     pub async fn open(disk: Arc<dyn Disk>, dir: PathBuf, options: StoreOptions) -> Result<Opened, StoreError> {
-        let (id, journal, writers) =
+        let Recovered { id, journal, logs: writers, incomplete, torn } =
             disk::run(&disk, recovery::recover(disk.clone(), dir.clone(), options.clone())).await?;
         let queue = Arc::new(Queue::new(options.pending_bytes));
+        incomplete.into_iter().for_each(|(partition, segment)| queue.suspects.add(partition, segment));
         let store = Store(Arc::new(Inner {
             disk: disk.clone(),
             dir: dir.clone(),
@@ -98,11 +105,11 @@ impl Store {
         }));
         let logs = writers.iter().map(|writer| writer.log(store.clone())).collect();
         let losses = writers.iter().filter_map(LogWriter::loss).collect();
-        let committer = Committer::new(id, disk.clone(), dir, options, queue.clone(), journal, writers);
+        let committer = Committer::new((id, torn), disk.clone(), dir, options, queue.clone(), journal, writers);
         disk.spawn("log-committer", Box::pin(committer.run()));
         // Nothing that recovery read is trusted before it is synced.
         store.checkpoint(Purpose::Open).await?;
-        Ok(Opened { id, store, events: Events::new(queue), logs, losses })
+        Ok(Opened { id, store, events: Events::new(queue), logs, losses, torn })
     }
 
     /// Makes an empty log. Its files appear with its first records. An earlier log for the same topic name and
@@ -141,6 +148,21 @@ impl Store {
         self.checkpoint(Purpose::ForgetLosses).await
     }
 
+    /// The segments that are thought to be damaged.
+    pub fn suspects(&self) -> &Suspects {
+        &self.0.queue.suspects
+    }
+
+    /// Reads the checkpoint back, writes a new one if it has rotted, and says whether it had.
+    pub async fn scrub_checkpoint(&self) -> Result<bool, StoreError> {
+        let (disk, dir) = (self.disk(), self.0.dir.clone());
+        let is_sound = self.run_read(async move { matches!(Checkpoint::load(&*disk, &dir).await, Ok(Some(_))) });
+        if is_sound.await? {
+            return Ok(false);
+        }
+        self.checkpoint(Purpose::Replace).await.map(|()| true)
+    }
+
     /// Syncs all that was appended and marks the stop as clean. Later changes to logs are ignored.
     pub async fn close(&self) -> Result<(), StoreError> {
         self.checkpoint(Purpose::Close).await
@@ -154,6 +176,13 @@ impl Store {
 
     pub(crate) fn queue_change(&self, key: LogKey, change: Change) {
         self.0.queue.push(Command::Change(key, change));
+    }
+
+    /// Says whether the repair was made.
+    pub(crate) async fn repair(&self, key: LogKey, cuts: u64, segment: Offset, repair: Repair) -> bool {
+        let (done, finished) = oneshot::channel();
+        self.0.queue.push_urgent(Command::Repair { key, cuts, segment, repair, done });
+        finished.await.is_ok()
     }
 
     pub(crate) fn disk(&self) -> Arc<dyn Disk> {

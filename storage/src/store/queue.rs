@@ -18,8 +18,9 @@ use tokio::time::{Instant, Sleep};
 
 use super::cache::weight;
 use super::log_writer::LogWriter;
-use super::{LogKey, StoreError};
+use super::{LogKey, StoreError, Suspects};
 use crate::log::Summary;
+use crate::segment::Repair;
 use crate::{Batch, LogConfig, Offset, PartitionId, Timestamp};
 
 /// How often deferred writes go to their segments.
@@ -28,6 +29,14 @@ pub const TICK: Duration = Duration::from_millis(500);
 pub enum Command {
     Create(Box<LogWriter>),
     Change(LogKey, Change),
+    /// Is made only if the log has had no more than this many cuts. Dropping `done` says that it was not.
+    Repair {
+        key: LogKey,
+        cuts: u64,
+        segment: Offset,
+        repair: Repair,
+        done: oneshot::Sender<()>,
+    },
     Tick,
     Checkpoint(Purpose, oneshot::Sender<()>),
     /// From the background worker.
@@ -50,6 +59,8 @@ pub enum Change {
 pub enum Purpose {
     Open,
     ForgetLosses,
+    /// The last one has rotted.
+    Replace,
     Close,
 }
 
@@ -58,6 +69,7 @@ pub struct Queue {
     pub pending_bytes: AtomicUsize,
     released_bytes: AtomicUsize,
     max_pending_bytes: usize,
+    pub suspects: Suspects,
     room: Notify,
 }
 
@@ -87,6 +99,7 @@ impl Queue {
             pending_bytes: AtomicUsize::new(0),
             released_bytes: AtomicUsize::new(0),
             max_pending_bytes,
+            suspects: Suspects::default(),
             room: Notify::new(),
         }
     }

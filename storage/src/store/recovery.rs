@@ -15,13 +15,13 @@ use uuid::Uuid;
 
 use super::cache::Cache;
 use super::checkpoint::{Checkpoint, Snapshot};
-use super::journal::{self, Entry, Journal};
+use super::journal::{self, Entry, Journal, Replayed};
 use super::log_writer::LogWriter;
 use super::{LogKey, dirs};
 use crate::disk::{self, Disk};
 use crate::log::{Epochs, Summary};
 use crate::segment::{DELETED, OpenFiles, Segments};
-use crate::{Batch, LogConfig, LossKind, Offset, StoreOptions, Timestamp};
+use crate::{Batch, LogConfig, LossKind, Offset, PartitionId, StoreOptions, Timestamp};
 
 /// Given to what lies beyond the damage in a log, which may be the only copy of its records.
 const DAMAGED: &str = "damaged";
@@ -93,23 +93,30 @@ impl Promises {
     }
 }
 
-/// Returns the store's id, its journal and its logs. The result counts once a checkpoint has synced it.
-pub async fn recover(
-    disk: Arc<dyn Disk>,
-    root: PathBuf,
-    options: StoreOptions,
-) -> io::Result<(Uuid, Journal, Vec<LogWriter>)> {
+pub struct Recovered {
+    pub id: Uuid,
+    pub journal: Journal,
+    pub logs: Vec<LogWriter>,
+    /// The segments with a short or missing file. Their logs keep their length, and have holes.
+    pub incomplete: Vec<(PartitionId, Offset)>,
+    pub torn: bool,
+}
+
+/// The result counts once a checkpoint has synced it.
+pub async fn recover(disk: Arc<dyn Disk>, root: PathBuf, options: StoreOptions) -> io::Result<Recovered> {
     disk::create_dir_durably(&*disk, &root).await?;
     let checkpoint = Checkpoint::load(&*disk, &root).await?;
     let lap = checkpoint.as_ref().map(|checkpoint| checkpoint.lap);
     let stopped_cleanly = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.closed);
 
-    let mut promises = Promises::default();
+    let (mut promises, mut torn) = (Promises::default(), false);
     let mut id = Uuid::from_u128(StdRng::seed_from_u64(options.seed).random());
-    if let Some(Checkpoint { store, lap, closed, logs }) = checkpoint {
+    if let Some(Checkpoint { store, lap, closed, torn: unreported, logs }) = checkpoint {
         promises.live.extend(logs.into_iter().map(|snapshot| (snapshot.key, Promise::new(snapshot))));
         let apply = |entry, batches| promises.apply(entry, batches).unwrap_or_default();
-        if !closed && !journal::replay(&*disk, &root, lap, apply).await? {
+        let replayed = if closed { Replayed::Whole } else { journal::replay(&*disk, &root, lap, apply).await? };
+        torn = unreported || replayed == Replayed::Torn;
+        if replayed == Replayed::Damaged {
             tracing::error!(dir = ?root, "the journal is damaged; any log may have lost its last records");
             promises.live.values_mut().for_each(|promise| promise.in_doubt = true);
         } else {
@@ -122,13 +129,17 @@ pub async fn recover(
     disk.sync_dir(&root).await?;
     let mut files = OpenFiles::new(disk, options.max_open_files);
     let with_dirs = match_dirs(&mut files, &root, &mut promises, &journal).await?;
-    let mut logs = Vec::new();
+    let (mut logs, mut incomplete) = (Vec::new(), Vec::new());
     for promise in promises.live.into_values() {
         let mut log = LogWriter::new(&root, promise.snapshot.clone(), LogConfig::default());
         (log.recorded, log.has_dir) = (true, with_dirs.contains(&log.key));
+        if log.has_dir {
+            incomplete.extend(log.segments.incomplete(&*files.disk).await?.iter().map(|&base| (log.shared.id, base)));
+        }
+        log.loss = log.loss.max(torn.then_some(LossKind::Torn));
         logs.push(recover_log(&mut files, log, promise, stopped_cleanly).await?);
     }
-    Ok((id, journal, logs))
+    Ok(Recovered { id, journal, logs, incomplete, torn })
 }
 
 /// Pairs the directories with the promises. Returns the logs that have one.
@@ -148,13 +159,14 @@ async fn match_dirs(
     for (found, spare_key) in dirs::find(&*files.disk, root).await?.into_iter().zip(spare_keys) {
         let dir = dirs::path(root, &found.topic, found.index);
         match (owners.get(&dir), removed.get(&dir), found.id) {
-            (Some(&key), _, None) => {
-                dirs::create(&*files.disk, &dir, live[&key].snapshot.id.topic).await?;
+            (Some(&key), _, Some(id)) if live[&key].snapshot.id == id => drop(with_dirs.insert(key)),
+            // The promise has a checksum, and the directory's own word has none.
+            (Some(&key), _, id) if id.is_none() || !live[&key].in_doubt => {
+                dirs::restore(&*files.disk, &dir, live[&key].snapshot.id.topic).await?;
                 with_dirs.insert(key);
             }
-            (Some(&key), _, Some(id)) if live[&key].snapshot.id == id => drop(with_dirs.insert(key)),
             (None, Some(&set_aside), _) => dirs::retire(files, &dir, set_aside, !journal.unique(spare_key)).await?,
-            (None, None, None) => dirs::retire(files, &dir, true, !journal.unique(spare_key)).await?,
+            (_, _, None) => dirs::retire(files, &dir, true, !journal.unique(spare_key)).await?,
             // Nothing vouches for this log, so adopt what its files hold.
             (owner, _, Some(id)) => {
                 let mut snapshot = Snapshot::empty(spare_key, id, &found.topic);
@@ -176,7 +188,11 @@ async fn recover_log(
     stopped_cleanly: bool,
 ) -> io::Result<LogWriter> {
     let buffered = std::mem::take(&mut log.buffered);
-    let from = log.segments.forget_incomplete(&*files.disk).await?.unwrap_or(log.summary.end);
+    // With no file left there is nothing to keep, and catching up is the quicker repair. In doubt, a cut may have been
+    // forgotten, and then the last segment holds other batches than it did.
+    let trusted = if log.has_dir { log.segments.list.len().saturating_sub(promise.in_doubt.into()) } else { 0 };
+    let from = log.segments.list.drain(trusted..).next().map_or(log.summary.end, |segment| segment.base);
+    let promised = promise.journaled.last().map_or(promise.synced, Batch::end_offset);
     let limit = if buffered || promise.in_doubt { Offset(i64::MAX) } else { promise.synced };
     let accept = |batch: &Batch| promise.accept(batch, &mut log.summary);
     let end = log.segments.scan(&*files.disk, from, limit, accept).await?;
@@ -185,7 +201,7 @@ async fn recover_log(
     if damaged {
         log.segments.copy_rest(&*files.disk, DAMAGED).await?;
     }
-    log.segments.repair(files).await?;
+    log.segments.tidy(files).await?;
     if end < log.summary.start {
         log.segments.list.clear();
     }
@@ -208,10 +224,15 @@ async fn recover_log(
     log.write_all(files, &mut Cache::new(0)).await?;
 
     if damaged {
-        tracing::error!(dir = ?log.shared.dir, end = %log.summary.end, "a log is damaged and may have lost records");
+        let (dir, end) = (&log.shared.dir, log.summary.end);
+        if end < promised {
+            tracing::error!("{dir:?} is damaged, and has lost offsets {end} to {}", promised + -1);
+        } else {
+            tracing::error!("{dir:?} may have lost offsets from {end} on");
+        }
         log.loss = Some(LossKind::Damaged);
     } else if buffered {
-        log.loss.get_or_insert(LossKind::Unsynced);
+        log.loss = log.loss.max(Some(LossKind::Unsynced));
     }
     Ok(log)
 }

@@ -7,12 +7,12 @@ use logboom_storage::*;
 
 use crate::rig::*;
 
-fn segment_file(base: i64, extension: &str) -> std::path::PathBuf {
+pub fn segment_file(base: i64, extension: &str) -> std::path::PathBuf {
     path(&format!("t-0/{base:020}.{extension}"))
 }
 
 /// A closed store with one log of 15 batches, in segments at 0, 5 and 10.
-async fn closed_store() -> (SimDisk, Vec<Batch>) {
+pub async fn closed_store() -> (SimDisk, Vec<Batch>) {
     let disk = SimDisk::new(0);
     let rig = Rig::open(&disk).await;
     let batches = rig.write(&mut rig.create(1, small_segments()), 0..15).await;
@@ -76,18 +76,30 @@ async fn a_buffered_log_that_was_closed_or_made_durable_has_lost_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_short_or_missing_segment_cuts_the_log_back_and_keeps_the_later_files() {
+async fn a_log_whose_directory_is_gone_is_reported_as_lost() {
+    let (disk, _) = closed_store().await;
+    disk.remove_dir(&path("t-0")).await.unwrap();
+    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_that_no_checkpoint_describes_cuts_the_log_back_and_keeps_the_later_files() {
     let (disk, batches) = closed_store().await;
+    disk.remove(&path("checkpoint")).await.unwrap();
     disk.open(&segment_file(5, "log")).await.unwrap().set_size(2 * BATCH_BYTES + 9).await.unwrap();
     let rig = Rig::open(&disk).await;
     assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..7].to_vec(), vec![(LossKind::Damaged, 7)]));
     assert_eq!(names(&disk, "t-0", ".log.damaged").await, ["00000000000000000010.log.damaged"]);
     let rest = disk.open(&segment_file(5, &format!("log.{}.damaged", 2 * BATCH_BYTES))).await.unwrap();
     assert_eq!(rest.read_at(0, 100).await.unwrap(), batches[7].header()[..9]);
+}
 
-    disk.kill();
-    disk.remove(&segment_file(0, "log")).await.unwrap();
-    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+#[tokio::test(start_paused = true)]
+async fn a_topic_id_that_rots_into_another_does_not_orphan_its_log() {
+    let (disk, batches) = closed_store().await;
+    disk.flip_bit(&path("t-0/partition.metadata"), 25 * 8 + 1);
+    let rig = Rig::open(&disk).await;
+    assert_eq!((rig.logs[0].id(), read_all(&rig.logs[0]).await, rig.lost()), (partition(1, 0), batches, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,20 +112,6 @@ async fn no_flipped_bit_in_a_batch_is_ever_read() {
         let read = finish(rig.logs[0].read(Offset(7), Offset(15), 9999, true)).await;
         assert!(matches!(read, Err(ReadError::Damaged { offset: Offset(7), .. })), "bit {bit}: {read:?}");
         disk.flip_bit(&segment_file(5, "log"), bit);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_log_can_be_cut_at_a_damaged_batch_and_one_cut_beyond_it_is_recovered_as_damaged() {
-    for (end, lost) in [(5, vec![]), (6, vec![(LossKind::Damaged, 5)])] {
-        let (disk, batches) = closed_store().await;
-        disk.flip_bit(&segment_file(5, "log"), 0);
-        let mut rig = Rig::open(&disk).await;
-        rig.logs[0].truncate(Offset(end));
-        assert_eq!(rig.store.close().await.is_ok(), lost.is_empty());
-        disk.power_cut();
-        let rig = Rig::open(&disk).await;
-        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..5].to_vec(), lost));
     }
 }
 
@@ -147,15 +145,22 @@ async fn a_bad_index_changes_no_answer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bad_journal_frame_is_damage_unless_it_is_the_last() {
-    for (frame, end, lost) in [(1, 1, vec![(LossKind::Damaged, 1)]), (2, 2, vec![])] {
-        let disk = SimDisk::new(0);
-        let rig = Rig::open(&disk).await;
-        let batches = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
-        disk.power_cut();
-        disk.flip_bit(&path("journal.1"), (frame * 4096 + 50) * 8);
-        let rig = Rig::open(&disk).await;
-        assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches[..end].to_vec(), lost));
+async fn no_flipped_bit_in_the_journal_costs_a_record_unreported() {
+    for (frame, kind) in [(1, LossKind::Damaged), (2, LossKind::Torn)] {
+        for byte in 0..60 {
+            let disk = SimDisk::new(0);
+            let rig = Rig::open(&disk).await;
+            let batches = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
+            disk.power_cut();
+            disk.flip_bit(&path("journal.1"), (frame * 4096 + byte) * 8);
+            // Until the cluster has heard of it.
+            for _ in 0..2 {
+                let rig = Rig::open(&disk).await;
+                assert_eq!(read_all(&rig.logs[0]).await, batches[..frame as usize]);
+                assert_eq!(rig.lost(), [(kind, frame as i64)]);
+                disk.power_cut();
+            }
+        }
     }
 }
 

@@ -6,4 +6,5 @@ mod formats;
 mod full;
 mod logs;
 mod model;
+mod repair;
 mod rig;

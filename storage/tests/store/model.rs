@@ -123,10 +123,10 @@ impl Model {
     /// Checks a recovered log, and goes on from what it holds.
     pub async fn recover(&mut self, log: &Log, loss: Option<&Loss>, power_cut: bool) {
         let (start, end, found) = (log.start(), log.end().offset, read_all(log).await);
-        assert!(
-            loss.is_none_or(|loss| self.buffered && loss.kind == LossKind::Unsynced && loss.end == log.end()),
-            "{loss:?}"
-        );
+        assert!(loss.is_none_or(|loss| loss.end == log.end()));
+        // Nothing rots here, so a torn frame excuses nothing.
+        let loss = loss.filter(|loss| loss.kind != LossKind::Torn);
+        assert!(loss.is_none_or(|loss| self.buffered && loss.kind == LossKind::Unsynced), "{loss:?}");
         let excused = loss.is_some() && power_cut;
         let era = self.eras.iter().find(|era| {
             (era.safe_start..=era.start).contains(&start)

@@ -10,7 +10,7 @@ use crate::{BrokerEpoch, NodeId};
 
 impl Decision<'_> {
     pub(super) fn register(&mut self, registration: Registration) -> Result<BrokerEpoch, Refusal> {
-        let Registration { broker: id, incarnation, previous, directory, peer_address, endpoints, rack, losses } =
+        let Registration { broker: id, incarnation, previous, directory, peer_address, endpoints, rack, losses, torn } =
             registration;
         let known = self.image.brokers.get(&id);
         if let Some(repeat) = known.filter(|known| known.incarnation == incarnation) {
@@ -20,6 +20,7 @@ impl Decision<'_> {
             return Err(Refusal::Stale);
         }
         let wiped = known.is_some_and(|known| known.directory != directory);
+        let unlisted = wiped.then_some(LossKind::Damaged).or(torn.then_some(LossKind::Torn));
         let epoch = BrokerEpoch(previous.map_or(1, |previous| previous.0 + 1));
         let (fenced, stopping) = (false, false);
         let broker = Broker { id, epoch, incarnation, directory, peer_address, endpoints, rack, fenced, stopping };
@@ -35,7 +36,7 @@ impl Decision<'_> {
             if state.leader == Some(id) {
                 state.leader_epoch.0 += 1;
             }
-            let loss = losses.get(&partition).copied().or(wiped.then_some((LossKind::Damaged, LogEnd::default())));
+            let loss = losses.get(&partition).copied().or(unlisted.map(|kind| (kind, LogEnd::default())));
             let Some((kind, end)) = loss else { return Some(Reason::Returned(id)) };
             state.lose_data(id, kind, end);
             Some(Reason::LostData(id))

@@ -46,6 +46,9 @@ impl Decision<'_> {
                     if disk_stalled || old.isr.len() > image.min_isr(topic, old.replicas.len()) {
                         new.leave_isr(leader);
                     }
+                } else if disk_stalled && let Some(&successor) = old.elr.iter().find(|&&id| image.is_active(id)) {
+                    new.leave_isr(leader);
+                    new.join_isr(successor);
                 }
                 Reason::Resigned
             }

@@ -1,0 +1,61 @@
+//! Asks a replica, whatever its role, for the batches that it holds at some offsets. The asker checks their epochs.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use logboom_raft::NodeId;
+use logboom_storage::{Batch, Offset, PartitionId, Read, ReadError, codec};
+use tokio::time::timeout;
+
+use crate::broker::{Broker, Ready};
+use crate::peer::control::{Caller, Service};
+
+const MAX_BYTES: usize = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The first of them. No batches means that the replica has no good copy of the first, and `None` that it did not say.
+pub async fn ask(
+    broker: &Broker,
+    caller: &Caller,
+    replica: NodeId,
+    partition: PartitionId,
+    offsets: Range<Offset>,
+) -> Option<Vec<Batch>> {
+    if replica == broker.id {
+        // They may still be in memory.
+        return match read(broker, partition, offsets)? {
+            Read::Ready(batches) => Some(batches),
+            Read::Disk(_) => Some(Vec::new()),
+        };
+    }
+    let image = broker.image();
+    let address = &image.brokers.get(&replica).filter(|peer| !peer.fenced)?.peer_address;
+    let call = caller.call(address, Service::Copies, codec::encode(&(partition, offsets)).into());
+    let mut bytes = codec::decode::<Option<Bytes>>(&timeout(TIMEOUT, call).await.ok()?.ok()?).ok()??;
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| Batch::split(&mut bytes).ok())).collect()
+}
+
+pub async fn answer(broker: Ready, request: Bytes) -> Bytes {
+    let copies = async {
+        let (partition, offsets) = codec::decode(&request).ok()?;
+        let batches = match read(&*broker.wait().await?, partition, offsets)? {
+            Read::Ready(batches) => batches,
+            Read::Disk(read) => match read.await {
+                Ok(batches) => batches,
+                Err(ReadError::Changed) => return None,
+                Err(_) => Vec::new(),
+            },
+        };
+        let parts: Vec<&[u8]> = batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]).collect();
+        Some(Bytes::from(parts.concat()))
+    };
+    codec::encode(&copies.await).into()
+}
+
+fn read(broker: &Broker, partition: PartitionId, offsets: Range<Offset>) -> Option<Read> {
+    broker.replicas.get(partition)?.log(|log| match offsets.start < log.start() {
+        true => Read::Ready(Vec::new()),
+        false => log.read(offsets.start, offsets.end, MAX_BYTES, true),
+    })
+}

@@ -1,0 +1,155 @@
+//! Inspects the suspect segments, and keeps at their holes until each is filled or has left the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use logboom_storage::{Finding, Hole, Offset, PartitionId, ReadError};
+use tokio::time::{Instant, sleep_until};
+use tracing::{error, warn};
+
+use super::copies;
+use crate::broker::Broker;
+use crate::peer::control::Caller;
+use crate::replication::Replica;
+
+const RETRY: Duration = Duration::from_millis(500);
+/// Readers fail at a known hole over and over. That is a reason to read the whole segment again only this often.
+const MIN_INSPECTION_GAP: Duration = Duration::from_secs(10);
+
+pub struct Mender {
+    broker: Arc<Broker>,
+    caller: Caller,
+}
+
+/// A segment that is not known to be sound.
+#[derive(Default)]
+struct Case {
+    /// `None` if it is to be inspected next.
+    inspected: Option<Instant>,
+    holes: Vec<Hole>,
+    /// Where the holes begin that have been reported as beyond repair.
+    given_up: BTreeSet<Offset>,
+}
+
+enum Outcome {
+    Filled,
+    /// A replica that may have a copy did not answer, or there is no room for one.
+    Waiting,
+    NoCopy,
+}
+
+impl Mender {
+    pub fn new(broker: Arc<Broker>, caller: Caller) -> Mender {
+        Mender { broker, caller }
+    }
+
+    pub async fn run(self) {
+        let mut cases: BTreeMap<(PartitionId, Offset), Case> = BTreeMap::new();
+        let mut retry = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(retry), if !cases.is_empty() => {}
+                suspects = self.broker.replicas.store.suspects().take() => {
+                    let known = cases.len();
+                    for suspect in suspects {
+                        let case = cases.entry(suspect).or_default();
+                        case.inspected.take_if(|inspected| inspected.elapsed() > MIN_INSPECTION_GAP);
+                    }
+                    if cases.len() == known {
+                        continue;
+                    }
+                }
+            }
+            for (suspect @ (partition, segment), mut case) in std::mem::take(&mut cases) {
+                let Some(replica) = self.broker.replicas.get(partition) else { continue };
+                match self.work_on(&replica, segment, &mut case).await {
+                    Ok(()) if case.inspected.is_some() && case.holes.is_empty() => continue,
+                    Ok(()) => {}
+                    Err(ReadError::Changed) => case.inspected = None,
+                    Err(cause) => {
+                        warn!("cannot inspect {partition} at offset {segment}: {cause}");
+                        continue;
+                    }
+                }
+                cases.insert(suspect, case);
+            }
+            retry = Instant::now() + RETRY;
+        }
+    }
+
+    /// Leaves `case` with the holes that cannot be filled for now.
+    async fn work_on(&self, replica: &Arc<Replica>, segment: Offset, case: &mut Case) -> Result<(), ReadError> {
+        if case.inspected.is_none() {
+            let holes = inspect(replica, segment).await?;
+            if case.holes.is_empty() {
+                holes.iter().for_each(|hole| warn!("{hole} are damaged; asking the other replicas for them"));
+            }
+            (case.inspected, case.holes) = (Some(Instant::now()), holes);
+        }
+        for mut hole in std::mem::take(&mut case.holes) {
+            let found = hole.to_string();
+            match self.fill(&mut hole).await? {
+                Outcome::Filled => {
+                    warn!(name: "repairs in place", "{found} are repaired");
+                    // To check the repair, and the indexes that a hole kept from being checked.
+                    case.inspected = None;
+                    continue;
+                }
+                Outcome::NoCopy if case.given_up.insert(hole.offsets().start) => error!(
+                    "{hole} are gone: they are damaged here, and no replica has a good copy of the first. A read of \
+                     them fails, so consumers must seek to offset {}",
+                    hole.offsets().end
+                ),
+                Outcome::NoCopy | Outcome::Waiting => {}
+            }
+            replica.cannot_read(hole.offsets().start);
+            case.holes.push(hole);
+        }
+        Ok(())
+    }
+
+    async fn fill(&self, hole: &mut Hole) -> Result<Outcome, ReadError> {
+        let (image, partition) = (self.broker.image(), hole.partition());
+        let replicas = &image.partition(partition).ok_or(ReadError::Changed)?.replicas;
+        // One replica is enough for as long as it has what is wanted.
+        let mut source = None;
+        while !hole.offsets().is_empty() {
+            // Filling a hole may grow its file.
+            if self.broker.replicas.is_full() {
+                return Ok(Outcome::Waiting);
+            }
+            let (offsets, asked) = (hole.offsets(), source.take());
+            let ask = async |id| (id, copies::ask(&self.broker, &self.caller, id, partition, offsets.clone()).await);
+            let candidates = replicas.iter().copied().filter(|&id| asked.is_none_or(|only| id == only));
+            let mut answers: FuturesUnordered<_> = candidates.map(ask).collect();
+            let mut outcome = Outcome::NoCopy;
+            while source.is_none()
+                && let Some((id, answer)) = answers.next().await
+            {
+                match answer {
+                    Some(batches) => source = hole.fill(batches).await?.then_some(id),
+                    None => outcome = Outcome::Waiting,
+                }
+            }
+            if source.is_none() && asked.is_none() {
+                return Ok(outcome);
+            }
+        }
+        Ok(Outcome::Filled)
+    }
+}
+
+/// At full speed, since a reader may be waiting.
+async fn inspect(replica: &Arc<Replica>, segment: Offset) -> Result<Vec<Hole>, ReadError> {
+    let inspection = replica.log(|log| log.inspect(segment)).transpose()?.flatten();
+    let Some(inspection) = inspection.filter(|found| found.offsets().start == segment) else { return Ok(Vec::new()) };
+    Ok(match inspection.run(|_| ready(())).await? {
+        Finding::Holes(holes) => holes,
+        Finding::Sound | Finding::Reindexed => Vec::new(),
+    })
+}
