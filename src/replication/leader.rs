@@ -263,7 +263,7 @@ impl Leader {
 
         let behind = self.awaited().filter(|follower| follower.is_behind());
         let behind: Vec<NodeId> = behind.map(|follower| follower.id).collect();
-        self.cut_off = !behind.is_empty() && !conditions.has_controller;
+        self.cut_off = !conditions.has_controller && self.awaited().any(|f| f.is_silent() || f.is_behind());
         if self.cut_off {
             self.committing.fail(ResponseError::NotLeaderOrFollower);
             self.confirming.fail(ResponseError::NotLeaderOrFollower);

@@ -14,6 +14,8 @@ use super::message::{Action, Push, Report, Round, Session};
 const CATCH_UP_BYTES: usize = 4 << 20;
 
 const MAX_STALLED_TICKS: u32 = 20;
+/// As long as the controller bears a broker's silence.
+const MAX_SILENT_TICKS: u32 = 10;
 /// A follower outside the ISR that is no further behind than this is worth holding the high watermark for.
 const MAX_CLOSE_TICKS: u32 = 5;
 
@@ -254,6 +256,10 @@ impl Progress {
     pub fn is_close(&self) -> bool {
         let delay = self.stalled_ticks.max(self.lagging_ticks).max(self.last_lag);
         self.flow == Flow::Live && self.stored.is_some() && delay <= MAX_CLOSE_TICKS
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.stalled_ticks >= MAX_SILENT_TICKS
     }
 
     pub fn is_behind(&self) -> bool {

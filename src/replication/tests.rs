@@ -334,7 +334,9 @@ async fn without_a_controller_only_an_intact_isr_serves() {
     trio.tick(21, alone, true);
     assert_eq!((outcome(wait).await, trio.leader.is_cut_off()), (Ok(()), false));
     let wait = trio.write();
-    trio.tick(21, alone, true);
+    trio.tick(9, alone, true);
+    assert!(!trio.leader.is_cut_off());
+    trio.tick(1, alone, true);
     assert_eq!((outcome(wait).await, trio.leader.is_cut_off()), (Err(ResponseError::NotLeaderOrFollower), true));
 }
 

@@ -9,7 +9,7 @@ use futures::future::{self, BoxFuture};
 use logboom_storage::codec;
 use tokio::sync::{Notify, watch};
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::node::Node;
 use super::types::{Change, Member};
@@ -79,6 +79,7 @@ impl Inbox {
         let node = self.phase.borrow().node();
         match node {
             Ok(node) if cluster == node.peers.cluster && to.is_none_or(|to| to == node.me) => {
+                *node.peers.anyone_heard.lock() = Some(Instant::now());
                 serve(node, from, message).await
             }
             Ok(_) => refuse(Refusal::Stranger),

@@ -165,7 +165,9 @@ impl Node {
         // Long enough to span an election.
         let lately = 2 * self.config.tuning.election_timeout;
         let heard = self.peers.controller_heard.lock().is_some_and(|at| at.elapsed() < lately);
-        self.is_running() && (heard || self.peers.has_quorum(lately))
+        // No election silences everyone. A node that hears nobody is being fenced about now, and should not wait longer.
+        let is_isolated = self.peers.is_isolated(self.config.tuning.silence_timeout);
+        self.is_running() && !is_isolated && (heard || self.peers.has_quorum(lately))
     }
 
     pub fn address_of(&self, member: Member) -> String {

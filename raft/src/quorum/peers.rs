@@ -90,6 +90,8 @@ pub struct Peers {
     pub moved: Mutex<BTreeMap<Member, String>>,
     /// When a leader with a quorum behind it, other than this node, was last heard from.
     pub controller_heard: Mutex<Option<Instant>>,
+    /// When a message last came from any other node. Unlike the above, this never waits for a disk.
+    pub anyone_heard: Mutex<Option<Instant>>,
     /// Set as soon as Raft exists, which needs this struct first.
     pub metrics: OnceLock<WatchReceiverOf<Types, RaftMetrics<Types>>>,
 }
@@ -102,6 +104,7 @@ impl Peers {
             me,
             moved: Mutex::default(),
             controller_heard: Mutex::default(),
+            anyone_heard: Mutex::default(),
             metrics: OnceLock::new(),
         }
     }
@@ -119,6 +122,11 @@ impl Peers {
         let membership = self.metrics.get().map(|metrics| metrics.borrow_watched().membership_config.clone());
         let voters = membership.iter().flat_map(|membership| membership.voter_ids());
         voters.filter(|&voter| voter < self.me && Some(voter) != leaving_out).count() as u32
+    }
+
+    /// Whether nobody has been in touch within `span`. Voters call every node, but nobody calls the only voter.
+    pub fn is_isolated(&self, span: Duration) -> bool {
+        self.anyone_heard.lock().is_none_or(|at| at.elapsed() >= span) && !self.has_quorum(span)
     }
 
     /// Whether this node leads, and a majority has answered it within `span`.

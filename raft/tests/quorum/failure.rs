@@ -52,7 +52,8 @@ fn a_silent_node_is_fenced_after_about_a_second_and_unfenced_when_it_is_back() {
         cluster.isolate(victim);
         let took = cluster.run_until("the fence", |cluster| cluster.is_fenced(witness, victim));
         assert!((ms(700)..ms(1800)).contains(&took), "seed {seed}: took {took:?}");
-        cluster.run_until("it notices", |cluster| !cluster.has_controller(victim));
+        let noticed = took + cluster.run_until("it notices", |cluster| !cluster.has_controller(victim));
+        assert!(noticed <= took.max(ms(1000)) + ms(50), "seed {seed}: it noticed after {noticed:?}");
         assert!(cluster.has_controller(witness));
 
         let (term, version) = (cluster.describe(witness).term, cluster.image(witness).version);
