@@ -1,7 +1,8 @@
 //! A log that syncs its own segments and needs no journal. The Raft log is one.
 //!
 //! A small file, `bounds`, says where the log starts and how far it was synced. That tells a torn tail, which is cut
-//! off, from damage, which is an error. It trails the syncs and costs none of its own, except around a cut.
+//! off, from damage, which is an error. A sync ends by syncing `bounds`, so nothing that was reported durable can pass
+//! for a torn tail. The two syncs cannot overlap, or a power cut between them would pass for damage.
 
 use std::io::{self, IoSlice};
 use std::path::PathBuf;
@@ -35,6 +36,8 @@ pub struct SyncedLog {
     synced: Offset,
     end: Offset,
     on_disk: bool,
+    /// Where the next [`SyncedLog::scrub`] begins.
+    scrubbed: Offset,
 }
 
 impl SyncedLog {
@@ -50,6 +53,7 @@ impl SyncedLog {
             synced: Offset(0),
             end: Offset(0),
             on_disk: bounds.is_some(),
+            scrubbed: Offset(0),
         };
         match bounds.map(|bytes| codec::unseal(BOUNDS_VERSION, &bytes)) {
             Some(Ok(bounds)) => log.recover(bounds, &bases).await?,
@@ -58,6 +62,11 @@ impl SyncedLog {
             None => return Err(log.damaged(format!("its {BOUNDS_FILE} file is missing"))),
         }
         Ok(log)
+    }
+
+    /// Whether it was ever written or synced. An empty log that was is not a missing one.
+    pub fn exists(&self) -> bool {
+        self.on_disk
     }
 
     pub fn start(&self) -> Offset {
@@ -82,16 +91,54 @@ impl SyncedLog {
     }
 
     pub async fn sync(&mut self) -> io::Result<()> {
-        if self.synced < self.end {
+        if self.synced < self.end || !self.on_disk {
             self.sync_segments().await?;
-            self.write_bounds(false).await?;
+            self.sync_bounds(false).await?;
         }
         Ok(())
     }
 
     /// Reads whole batches within the limits, from the one that holds `from`; at least one, if there is any.
     pub async fn read(&self, from: Offset, until: Offset, max_bytes: usize) -> io::Result<Vec<Batch>> {
-        let (mut batches, mut room, mut from) = (Vec::new(), max_bytes, from.max(self.start));
+        self.read_segments(from.max(self.start), until, max_bytes).await
+    }
+
+    /// Checks `bounds` and about `max_bytes` more of the segments on the device. At the end it starts over.
+    pub async fn scrub(&mut self, max_bytes: usize) -> io::Result<()> {
+        let (disk, dir) = (&*self.files.disk, &self.segments.dir);
+        if self.on_disk && disk::read_file_uncached(disk, &dir.join(BOUNDS_FILE)).await? != Some(self.bounds(false)) {
+            return Err(self.damaged(format!("its {BOUNDS_FILE} file has changed")));
+        }
+        // Recovery reads the first segment whole, so what is purged of it counts too.
+        let Some(first) = self.segments.list.first().filter(|first| first.base < self.end) else { return Ok(()) };
+        let from = if (first.base..self.end).contains(&self.scrubbed) { self.scrubbed } else { first.base };
+        let mut reach = max_bytes as u64;
+        for segment in segment::from_offset(&self.segments.list, from) {
+            disk.open(&Kind::Log.path(dir, segment.base)).await?.drop_cache().await?;
+            if segment.base > from {
+                let Some(rest) = reach.checked_sub(segment.size(Kind::Log)) else { break };
+                reach = rest;
+            }
+        }
+        self.scrubbed = self.read_segments(from, self.end, max_bytes).await?.last().map_or(from, Batch::end_offset);
+        Ok(())
+    }
+
+    /// Writes the log afresh, whatever has become of its files. `batches` are all that it holds from `start` on.
+    ///
+    /// A crash leaves the new log, or the old one with its damage, and never a sound log that is shorter than both.
+    pub async fn rewrite(&mut self, start: Offset, batches: &[Batch]) -> io::Result<()> {
+        let (disk, dir) = (self.files.disk.clone(), self.segments.dir.clone());
+        let parts: Vec<&[u8]> = batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]).collect();
+        disk::replace_file(&*disk, &Kind::Log.path(&dir, start), &parts.concat()).await?;
+        (self.start, self.synced) = (start, batches.last().map_or(start, Batch::end_offset));
+        disk::replace_file(&*disk, &dir.join(BOUNDS_FILE), &self.bounds(true)).await?;
+        *self = SyncedLog::open(disk, dir, self.config.segment_bytes).await?;
+        Ok(())
+    }
+
+    async fn read_segments(&self, mut from: Offset, until: Offset, max_bytes: usize) -> io::Result<Vec<Batch>> {
+        let (mut batches, mut room) = (Vec::new(), max_bytes);
         for &segment in segment::from_offset(&self.segments.list, from) {
             if segment.base > from || from >= until {
                 break;
@@ -176,17 +223,13 @@ impl SyncedLog {
 
     async fn sync_bounds(&mut self, cutting: bool) -> io::Result<()> {
         if self.on_disk {
-            return self.write_bounds(cutting).await?.sync().await;
+            let file = self.files.get(self.segments.dir.join(BOUNDS_FILE)).await?;
+            file.write_at(0, &[IoSlice::new(&self.bounds(cutting))]).await?;
+            return file.sync().await;
         }
         self.on_disk = true;
         disk::create_dir_durably(&*self.files.disk, &self.segments.dir).await?;
         disk::replace_file(&*self.files.disk, &self.segments.dir.join(BOUNDS_FILE), &self.bounds(cutting)).await
-    }
-
-    async fn write_bounds(&mut self, cutting: bool) -> io::Result<Arc<dyn disk::File>> {
-        let file = self.files.get(self.segments.dir.join(BOUNDS_FILE)).await?;
-        file.write_at(0, &[IoSlice::new(&self.bounds(cutting))]).await?;
-        Ok(file)
     }
 
     fn bounds(&self, cutting: bool) -> Vec<u8> {
@@ -266,16 +309,49 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn damage_below_the_synced_end_is_an_error_and_changes_nothing() {
-        let (disk, mut rng) = (SimDisk::new(0), SmallRng::seed_from_u64(0));
-        let mut log = open(&disk).await.unwrap();
-        log.append(&[entry(Offset(0), &mut rng), entry(Offset(1), &mut rng)]).await.unwrap();
-        log.sync().await.unwrap();
-        disk.kill();
-        let path = Kind::Log.path("/data/raft".as_ref(), Offset(0));
-        disk.flip_bit(&path, 500);
-        assert_eq!(open(&disk).await.err().unwrap().kind(), io::ErrorKind::InvalidData);
-        disk.flip_bit(&path, 500);
-        assert_eq!(open(&disk).await.unwrap().end(), Offset(2));
+    async fn damage_to_the_last_synced_batch_is_an_error_even_after_a_power_cut_and_changes_nothing() {
+        for seed in 0..10 {
+            let (disk, mut rng) = (SimDisk::new(seed), SmallRng::seed_from_u64(seed));
+            let (mut log, batches) = (open(&disk).await.unwrap(), [0, 1].map(|at| entry(Offset(at), &mut rng)));
+            log.append(&batches).await.unwrap();
+            log.sync().await.unwrap();
+            disk.power_cut();
+            let (path, bit) = (Kind::Log.path("/data/raft".as_ref(), Offset(0)), batches[0].size() as u64 * 8 + 500);
+            disk.flip_bit(&path, bit);
+            assert_eq!(open(&disk).await.err().unwrap().kind(), io::ErrorKind::InvalidData);
+            disk.flip_bit(&path, bit);
+            assert_eq!(open(&disk).await.unwrap().end(), Offset(2));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scrub_finds_rot_and_a_crash_while_rewriting_never_hides_a_loss() {
+        for seed in 0..120 {
+            let (disk, mut rng) = (SimDisk::new(seed), SmallRng::seed_from_u64(seed));
+            let mut log = open(&disk).await.unwrap();
+            let batches: Vec<_> = (0..30).map(|at| entry(Offset(at), &mut rng)).collect();
+            log.append(&batches).await.unwrap();
+            log.sync().await.unwrap();
+            let mut scrub_all = async || {
+                for _ in &batches {
+                    log.scrub(1000).await?;
+                }
+                io::Result::Ok(())
+            };
+            scrub_all().await.unwrap();
+            let bases = Segments::find(&disk, "/data/raft".as_ref()).await.unwrap();
+            disk.flip_bit(&Kind::Log.path("/data/raft".as_ref(), bases[seed as usize % bases.len()]), 500);
+            assert_eq!(scrub_all().await.unwrap_err().kind(), io::ErrorKind::InvalidData);
+
+            let start = rng.random_range(0..=30);
+            disk.freeze_after(seed);
+            let rewrite = log.rewrite(Offset(start as i64), &batches[start..]);
+            let done = tokio::time::timeout(Duration::from_secs(1), rewrite).await.is_ok();
+            disk.power_cut();
+            match open(&disk).await {
+                Ok(log) => assert!(contents(&log).await.1.ends_with(&batches[start..]) && log.end() == Offset(30)),
+                Err(error) => assert!(!done && error.kind() == io::ErrorKind::InvalidData, "seed {seed}"),
+            }
+        }
     }
 }

@@ -112,6 +112,13 @@ pub async fn read_file(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8
     Ok(Some(file.read_at(0, file.size().await? as usize).await?.into()))
 }
 
+/// Reads what the device holds, which the page cache can hide for as long as the process runs.
+pub async fn read_file_uncached(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let Some(file) = if_found(disk.open(path).await)? else { return Ok(None) };
+    file.drop_cache().await?;
+    read_file(disk, path).await
+}
+
 /// Replaces a file's contents atomically and durably.
 pub async fn replace_file(disk: &dyn Disk, path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("tmp");
