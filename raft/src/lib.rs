@@ -18,5 +18,5 @@ pub use cluster::{Image, SlotOwner};
 pub use ids::{BrokerEpoch, ClusterId, NodeId, PartitionEpoch, Slot, SlotEpoch, Version};
 pub use quorum::{
     CallError, Host, Inbox, Leader, Member, MemberStatus, Quorum, QuorumConfig, QuorumStatus, QuorumView, Seeds,
-    StartError, Tuning, Unavailable, WriteError, describe_entry,
+    StartError, StoreOwner, Tuning, Unavailable, WriteError, describe_entry,
 };

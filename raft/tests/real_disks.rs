@@ -37,6 +37,7 @@ fn start_three(runtime: &Runtime, dir: &Path) -> Vec<Quorum> {
             seeds: Seeds::Voters(voters.clone()),
             may_vote: true,
             cluster_id: None,
+            has_data: false,
             chosen_cluster_id: None,
             dir: dir.join(address),
             defaults: BTreeMap::new(),

@@ -15,6 +15,8 @@ use tracing::warn;
 
 use super::common::{OutputArgs, Reported};
 
+const ALREADY_FORMATTED: &str = "All of the log directories are already formatted.";
+
 /// Look at a data directory, or give a new one its cluster id. A node starts without being formatted, too.
 #[derive(clap::Args)]
 #[command(
@@ -115,14 +117,19 @@ impl Format {
                 self.ignore_formatted,
                 "Log directory {dir} is already formatted. Pass --ignore-formatted to allow that."
             );
-            return Ok("All of the log directories are already formatted.".into());
+            return Ok(ALREADY_FORMATTED.into());
+        }
+        let mut data_dir = DataDir::open(Arc::new(RealDisk), &config).await?;
+        // Its identity is lost. The node will have it back from its peers, if the start script gets that far.
+        if data_dir.has_data && self.ignore_formatted {
+            return Ok(ALREADY_FORMATTED.into());
         }
         let kind = match founders.seeds() {
             None => "metadata",
             Some(Seeds::Voters(voters)) if !voters.contains_key(&config.node) => "dynamic metadata",
             Some(_) => "dynamic metadata voter",
         };
-        DataDir::open(Arc::new(RealDisk), &config).await?.format(cluster, random_uuid().0, founders).await?;
+        data_dir.format(cluster, random_uuid().0, founders).await?;
         Ok(format!("Formatting {kind} directory {dir}."))
     }
 

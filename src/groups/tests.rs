@@ -71,6 +71,7 @@ impl Node {
             seeds: Seeds::Alone,
             may_vote: true,
             cluster_id: None,
+            has_data: false,
             chosen_cluster_id: None,
             dir: "/metadata".into(),
             defaults: BTreeMap::new(),

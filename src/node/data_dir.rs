@@ -1,18 +1,22 @@
 //! The data directory: one process at a time, and always the same node of the same cluster.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use logboom_raft::{ClusterId, NodeId, Seeds};
 use logboom_storage::disk::{self, Disk};
+use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::identity::{self, Founders, Identity};
 use crate::Config;
 
 pub const QUORUM_DIR: &str = "__cluster_metadata-0";
+/// Only Logboom has these.
+const JOURNAL_FILES: [&str; 2] = ["journal.0", "journal.1"];
 
 pub struct DataDir {
     disk: Arc<dyn Disk>,
@@ -21,6 +25,8 @@ pub struct DataDir {
     created: Vec<PathBuf>,
     node: NodeId,
     identity: Option<Identity>,
+    /// A broker has kept its logs here. Without an identity, the peers must say whether they are of their cluster.
+    pub has_data: bool,
     /// By the configuration, or by formatting.
     pub(super) chosen_cluster: Option<ClusterId>,
     _lock: Box<dyn Send + Sync>,
@@ -49,12 +55,15 @@ impl DataDir {
                     _ => error.into(),
                 })?;
                 let identity = Identity::read(&*disk, &path).await?;
+                let names = disk.list(&path).await?;
+                let has_data = names.iter().any(|name| JOURNAL_FILES.contains(&name.as_str()));
                 match &identity {
                     Some(identity) => identity.check(node, chosen)?,
-                    None => check_is_unused(&*disk, &path).await?,
+                    None if has_data => {}
+                    None => check_is_unused(&names)?,
                 }
                 let chosen_cluster = identity.as_ref().map(|identity| identity.cluster).or(chosen);
-                anyhow::Ok(DataDir { disk, path, created, node, identity, chosen_cluster, _lock })
+                anyhow::Ok(DataDir { disk, path, created, node, identity, has_data, chosen_cluster, _lock })
             }
         };
         disk::run(&disk, job).await.context(context)
@@ -73,6 +82,7 @@ impl DataDir {
     /// Records a cluster for a new directory to found or join.
     pub async fn format(&mut self, cluster: ClusterId, directory: Uuid, founders: Founders) -> Result<()> {
         ensure!(self.identity.is_none(), "{} is already formatted", self.path.display());
+        ensure!(!self.has_data, "{} holds a node's data; use an empty directory", self.path.display());
         self.write(Identity { cluster, node: self.node, directory, founders: Some(founders) }).await
     }
 
@@ -84,9 +94,25 @@ impl DataDir {
             // A first start that was cut short may have left the metadata of another.
             let checked = identity.check(self.node, self.chosen_cluster);
             checked.with_context(|| format!("cannot use the data directory {}", self.path.display()))?;
-            self.write(identity).await?;
+            return self.write(identity).await;
         }
-        Ok(())
+        self.repair_identity().await
+    }
+
+    /// Keeps the identity file sound. Ends only if it cannot be written.
+    pub(super) async fn scrub(self: Arc<Self>, interval: Duration) -> anyhow::Error {
+        loop {
+            sleep(interval).await;
+            if let Err(error) = self.repair_identity().await {
+                return error;
+            }
+        }
+    }
+
+    async fn repair_identity(&self) -> Result<()> {
+        let Some(identity) = self.identity.clone() else { return Ok(()) };
+        let (disk, path) = (self.disk.clone(), self.path.clone());
+        disk::run(&self.disk, async move { identity.repair(&*disk, &path).await }).await
     }
 
     async fn write(&mut self, identity: Identity) -> Result<()> {
@@ -110,14 +136,13 @@ impl DataDir {
     }
 }
 
-async fn check_is_unused(disk: &dyn Disk, path: &Path) -> Result<()> {
+fn check_is_unused(names: &[String]) -> Result<()> {
     // A first start that was cut short leaves the quorum's files, or half of the identity file.
-    let is_harmless = |name: &str| {
-        [QUORUM_DIR, "lost+found"].contains(&name) || name.starts_with(identity::FILE) || name.starts_with('.')
-    };
-    match disk.list(path).await?.iter().find(|name| !is_harmless(name)) {
+    let is_harmless =
+        |name: &str| [QUORUM_DIR, identity::FILE, "lost+found", "."].iter().any(|start| name.starts_with(start));
+    match names.iter().find(|name| !is_harmless(name)) {
         Some(name) => {
-            bail!("it holds {name:?} and no {}, so it is not Logboom's; use an empty directory", identity::FILE)
+            bail!("it holds {name:?} and no sound {}, so it is not Logboom's; use an empty directory", identity::FILE)
         }
         None => Ok(()),
     }

@@ -62,7 +62,7 @@ pub struct Node {
     broker: Option<Arc<Broker>>,
     /// Tasks that end only with a reason why the node cannot go on.
     faults: JoinSet<anyhow::Error>,
-    _data_dir: DataDir,
+    _data_dir: Arc<DataDir>,
 }
 
 impl Node {
@@ -99,6 +99,7 @@ impl Node {
             seeds: data_dir.first_seeds().unwrap_or_else(|| config.network.seeds.clone()),
             may_vote: config.may_vote,
             cluster_id: data_dir.joined_cluster(),
+            has_data: data_dir.has_data,
             chosen_cluster_id: data_dir.chosen_cluster,
             dir: config.data_dir.join(QUORUM_DIR),
             defaults: config.file.clone().into_iter().filter(|(name, _)| is_agreed(name)).collect(),
@@ -115,8 +116,10 @@ impl Node {
             };
         let cluster = quorum.cluster_id();
         data_dir.claim(cluster, Uuid::from_u128(env.random.next())).await?;
+        let data_dir = Arc::new(data_dir);
 
-        let mut node = Node { quorum: quorum.clone(), broker: None, faults, _data_dir: data_dir };
+        let mut node = Node { quorum: quorum.clone(), broker: None, faults, _data_dir: data_dir.clone() };
+        node.faults.spawn(data_dir.scrub(config.quorum.scrub_interval));
         node.faults.spawn(quorum_failure(quorum.clone()));
         if !config.is_broker {
             node.register(|_| Request::RegisterController(config.node)).await?;

@@ -19,6 +19,8 @@ pub struct QuorumConfig {
     pub may_vote: bool,
     /// The cluster that the data directory belongs to. With one, a node that has lost its store never founds another.
     pub cluster_id: Option<ClusterId>,
+    /// The data directory has been part of a cluster, even if it can no longer say which.
+    pub has_data: bool,
     /// The id that an operator has chosen. The node founds or joins no cluster with another.
     pub chosen_cluster_id: Option<ClusterId>,
     /// The store's directory.
@@ -57,6 +59,8 @@ pub struct Tuning {
     pub segment_bytes: u64,
     /// How much of the log's end is kept in memory.
     pub cache_bytes: usize,
+    /// The pause between steps of the scrub. Each checks the small files, and a chunk of the snapshot and of the log.
+    pub scrub_interval: Duration,
 }
 
 impl Default for Tuning {
@@ -70,6 +74,7 @@ impl Default for Tuning {
             kept_entries: 5_000,
             segment_bytes: 16 << 20,
             cache_bytes: 2 << 20,
+            scrub_interval: Duration::from_secs(10),
         }
     }
 }
@@ -104,7 +109,7 @@ impl Tuning {
             enable_pre_vote: Some(true),
             // A leader without a quorum falls silent, so that the followers it still reaches may vote for another.
             quorum_loss_probe_interval: Some(2 * longest),
-            // Damage to a follower's last entry looks like a torn write. Resending beats stopping the leader.
+            // A disk that ignores syncs loses entries unnoticed. Resending them beats stopping the leader.
             allow_log_reversion: Some(true),
             // openraft counts entries. We count bytes, and trigger snapshots ourselves.
             snapshot_policy: SnapshotPolicy::Never,

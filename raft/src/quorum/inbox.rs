@@ -1,5 +1,6 @@
 //! The receiving end of every call.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -7,14 +8,16 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use logboom_storage::codec;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout};
 
 use super::node::Node;
 use super::types::{Change, Member};
-use super::wire::{Letter, Message, Packet, Refusal, Status, answer, refuse};
+use super::wire::{Letter, Message, Packet, Refusal, Stage, Status, answer, refuse};
 use super::{controller, describe, heartbeats, network, reads, roster};
+use crate::NodeId;
 
 /// How long a letter waits for a node that is about to start. A founder's first request for votes does, so that it
 /// wins at once and not an election timeout later.
@@ -26,6 +29,8 @@ pub struct Inbox {
     phase: watch::Sender<Phase>,
     /// Tells a starting node that it is worth asking its peers again.
     pub(super) news: Arc<Notify>,
+    /// The listed voters that have greeted this node while it was forming, with the nonce of each one's process.
+    pub(super) greeters: Arc<Mutex<BTreeMap<NodeId, u64>>>,
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +61,12 @@ impl Inbox {
         }
         let phase = self.phase.borrow().clone();
         match phase {
-            Phase::Starting(status) => answer(Ok(status)),
+            Phase::Starting(status) => {
+                if matches!(&status.stage, Stage::Forming { voters, .. } if voters.contains_key(&caller.process.node)) {
+                    self.greeters.lock().insert(caller.process.node, caller.process.nonce);
+                }
+                answer(Ok(status))
+            }
             phase => match phase.node() {
                 Ok(node) => {
                     node.note_address(&caller);

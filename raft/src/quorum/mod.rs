@@ -19,7 +19,7 @@
 //! | `controller`; `outbox`, `pipeline` | how cluster entries and coordination entries are written |
 //! | `liveness`, `heartbeats` | failure detection |
 //! | `forming`, `roster` | how a cluster comes to be, and how its members change |
-//! | `store` | the log and the snapshot on disk |
+//! | `store`, `repair` | the log and the snapshot on disk, and keeping them sound |
 //! | `wire`, `inbox`, `peers`, `network` | messages between nodes |
 //! | `node`, `start` | the running whole |
 
@@ -37,6 +37,7 @@ mod outbox;
 mod peers;
 mod pipeline;
 mod reads;
+mod repair;
 mod replica;
 mod roster;
 mod start;
@@ -60,6 +61,7 @@ pub use self::node::Leader;
 use self::node::{Life, Node};
 pub use self::outbox::WriteError;
 pub use self::peers::{CallError, Host};
+pub use self::store::StoreOwner;
 pub use self::store::dump::describe_entry;
 pub use self::types::Member;
 use self::wire::Message;

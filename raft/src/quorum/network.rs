@@ -12,7 +12,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
     VoteResponse,
 };
-use openraft::{RaftNetworkFactory, alias};
+use openraft::{LogIdOptionExt, RaftNetworkFactory, alias};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -101,9 +101,13 @@ impl NetStreamAppend<Types> for Link {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let asked = requests.map(|request| {
+            // Only a failure makes Raft plan anew, and find that this member needs a snapshot.
+            if request.entries.is_empty() && self.network.log.take_miss(request.prev_log_id.next_index()) {
+                return future::err(Unreachable::from_string("a repair has purged its next entry")).left_future();
+            }
             let bytes = request.entries.iter().map(entry_size).sum();
             let has_quorum = self.network.peers.has_quorum(self.network.tuning.election_timeout);
-            self.ask::<Appended>(bytes, Message::Append { request, has_quorum })
+            self.ask::<Appended>(bytes, Message::Append { request, has_quorum }).right_future()
         });
         let answers = asked.buffered(APPENDS_IN_FLIGHT).map(|answer| Ok(answer?.map_err(Into::into)));
         future::ok(answers.boxed()).boxed()

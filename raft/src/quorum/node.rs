@@ -19,7 +19,7 @@ use super::peers::{Asked, Peers, read_answer};
 use super::reads::Reader;
 use super::replica::Replica;
 use super::store::Workers;
-use super::types::{Change, Member, Membership, Proposal, Raft};
+use super::types::{Change, Founders, Member, Membership, Proposal, Raft};
 use super::wire::{Message, Process, Refusal, Stage, Status};
 use super::{QuorumConfig, Unavailable, inbox};
 use crate::{BrokerEpoch, NodeId, Version};
@@ -31,6 +31,8 @@ pub struct Node {
     pub config: QuorumConfig,
     pub me: Member,
     pub process: Process,
+    /// Known only to one of them.
+    pub founders: Option<Founders>,
     pub started: Instant,
     pub runtime: Handle,
     pub life: watch::Sender<Life>,
@@ -181,8 +183,8 @@ impl Node {
 
     pub fn status(&self) -> Status {
         let leader = self.leader.borrow().map(|leader| leader.member);
-        let stage =
-            Stage::Running { cluster: self.peers.cluster, store: self.me.store, members: self.members(), leader };
+        let (cluster, founders) = (self.peers.cluster, self.founders.clone());
+        let stage = Stage::Running { cluster, store: self.me.store, founders, members: self.members(), leader };
         Status { process: self.process.clone(), stage }
     }
 

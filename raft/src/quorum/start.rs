@@ -1,6 +1,6 @@
 //! Puts a node together, keeps it in step with Raft, and takes it apart.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ use super::node::{Leader, Life, Node};
 use super::peers::Peers;
 use super::types::{Raft, Runtime, Types};
 use super::wire::Process;
-use super::{Host, Inbox, QuorumConfig, Seeds, StartError, controller, heartbeats, pipeline, reads, roster};
+use super::{Host, Inbox, QuorumConfig, Seeds, StartError, controller, heartbeats, pipeline, reads, repair, roster};
 use crate::{NodeId, Version};
 
 const HANDOVER_PATIENCE: Duration = Duration::from_millis(600);
@@ -44,10 +44,11 @@ pub async fn start(
         forming::find_cluster(&config, &process, &host, &disk, &inbox, &mut random).await?;
 
     let (me, founders) = (store.identity().member, store.identity().founders.clone());
+    let opens_first_election = !store.has_voted() && founders.iter().flat_map(BTreeMap::keys).min() == Some(&me);
     let (log, machine, disk_workers) = store.start(&disk, &config.tuning);
-    let replica = machine.replica();
+    let (replica, reader) = (machine.replica(), log.reader());
     let peers = Arc::new(Peers::new(host, cluster, me));
-    let network = Network { peers: peers.clone(), log: log.reader(), tuning: config.tuning.clone() };
+    let network = Network { peers: peers.clone(), log: reader.clone(), tuning: config.tuning.clone() };
     let raft = Raft::new(me, Arc::new(raft_config), network, log, machine);
     let raft = Runtime::scope(random.random(), raft).await.map_err(StartError::disk)?;
     peers.metrics.set(raft.metrics()).ok();
@@ -57,6 +58,7 @@ pub async fn start(
     let node = Arc::new(Node {
         me,
         process,
+        founders,
         started: Instant::now(),
         runtime: Handle::current(),
         life: watch::Sender::new(Life::Running),
@@ -77,10 +79,8 @@ pub async fn start(
     });
     node.spawn(follow_raft(node.clone()));
     inbox.enter(Phase::Running(Arc::downgrade(&node)));
-    if let Some(founders) = founders
-        && !node.raft.is_initialized().await.map_err(StartError::disk)?
-    {
-        node.raft.initialize(founders).await.map_err(StartError::disk)?;
+    if opens_first_election {
+        node.raft.trigger().elect(false).await.map_err(StartError::disk)?;
     }
 
     node.spawn(controller::run(node.clone(), submitted, StdRng::from_rng(&mut random)));
@@ -90,6 +90,8 @@ pub async fn start(
     node.spawn(roster::seat_successors(node.clone()));
     node.spawn(roster::stay_listed(node.clone()));
     node.spawn(take_snapshots(node.clone()));
+    node.spawn(repair::scrub(node.clone(), reader.clone()));
+    node.spawn(repair::purge_after_repairs(node.clone(), reader));
     Ok(node)
 }
 

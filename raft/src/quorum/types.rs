@@ -1,5 +1,6 @@
 //! The members of the quorum and the entries of its log, and openraft's types filled in with them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
@@ -33,6 +34,9 @@ pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Membership = openraft::Membership<Member, Endpoint>;
 pub type StoredMembership = alias::StoredMembershipOf<Types>;
+
+/// A cluster's first voters.
+pub type Founders = BTreeMap<Member, Endpoint>;
 
 /// One life of one node's store.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use openraft::raft::{AppendEntriesRequest, AppendError, ConflictHint, TransferLe
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::types::{Endpoint, LogId, Member, SlotWrite, Types, Vote};
+use super::types::{Endpoint, Founders, LogId, Member, SlotWrite, Types, Vote};
 use crate::cluster::Request;
 use crate::{ClusterId, NodeId, Version};
 
@@ -113,17 +113,15 @@ pub struct Process {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// It would form a new cluster with these voters. It is `ready` once the id of its empty store is on disk.
-    Forming {
-        voters: BTreeMap<NodeId, String>,
-        ready: Option<Uuid>,
-    },
+    Forming { voters: BTreeMap<NodeId, String>, ready: Option<Uuid> },
     /// It has no store, and will only join a cluster that exists.
     Joining,
-    /// It has a store, and is checking that it may start.
+    /// It has a store and is checking that it may start, or is writing the store with which it enters the cluster.
     Opening(ClusterId),
     Running {
         cluster: ClusterId,
         store: Uuid,
+        founders: Option<Founders>,
         members: BTreeMap<Member, String>,
         leader: Option<Member>,
     },
@@ -135,6 +133,10 @@ impl Status {
             Stage::Opening(cluster) | Stage::Running { cluster, .. } => Some(cluster),
             Stage::Forming { .. } | Stage::Joining => None,
         }
+    }
+
+    pub fn founders(&self) -> Option<&Founders> {
+        if let Stage::Running { founders, .. } = &self.stage { founders.as_ref() } else { None }
     }
 
     /// The members that it knows of, and their addresses.

@@ -1,6 +1,6 @@
 //! The nodes of one simulation, driven from outside it one millisecond at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
@@ -100,6 +100,7 @@ impl Cluster {
             seeds,
             may_vote: true,
             cluster_id: None,
+            has_data: false,
             chosen_cluster_id: None,
             dir: DIR.into(),
             defaults: BTreeMap::new(),
@@ -284,6 +285,20 @@ impl Cluster {
     #[track_caller]
     pub fn leader(&mut self) -> i32 {
         self.describe(self.up()[0]).leader.0
+    }
+
+    /// The voters' stores, once no voter is being replaced and no other life of one is listed.
+    #[track_caller]
+    pub fn voter_stores(&mut self) -> Vec<Uuid> {
+        for _ in 0..100 {
+            let QuorumStatus { voters, observers, .. } = self.describe(self.up()[0]);
+            let nodes: BTreeSet<_> = voters.iter().chain(&observers).map(|member| member.node).collect();
+            if nodes.len() == voters.len() + observers.len() {
+                return voters.iter().map(|voter| voter.store).collect();
+            }
+            self.run_for(ms(50));
+        }
+        panic!("seed {}: a voter was not replaced", self.seed);
     }
 
     /// A group that `host` coordinates, as it sees things.

@@ -46,7 +46,8 @@ fn a_burst_shares_entries_and_syncs_and_wakes_no_reader_of_images() {
     cluster.settle();
     assert_eq!(cluster.committed(3, &group), Some(2000));
     let entries = cluster.describe(1).high_watermark - entries;
-    assert!(entries <= 40 && cluster.disk(1).syncs() - syncs < entries);
+    // A sync of the log is two of files: the segment and its bounds.
+    assert!(entries <= 40 && (cluster.disk(1).syncs() - syncs) / 2 < entries);
     assert!(!images.has_changed().unwrap() && coordination.has_changed().unwrap());
 }
 

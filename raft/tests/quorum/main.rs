@@ -4,8 +4,11 @@
 
 mod cluster;
 mod coordination;
+mod damage;
 mod failure;
 mod forming;
 mod network;
+mod repair;
 mod stores;
 mod storms;
+mod wipes;

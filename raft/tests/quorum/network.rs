@@ -25,6 +25,8 @@ pub struct Wires {
     pub cut: BTreeSet<(String, String)>,
     /// The first address finds the second's port closed, as behind a firewall that rejects.
     pub refusing: BTreeSet<(String, String)>,
+    /// The answers to calls that are now made to this address take this long.
+    pub slow_answers: Option<(String, Duration)>,
     pub calls: u64,
     /// Sums up every request, with its time.
     pub trace: u64,
@@ -62,12 +64,16 @@ impl Host for Port {
         let (reply, answer) = oneshot::channel();
         let listener = wires.listeners.get(address).filter(|_| !wires.refusing.contains(&there));
         let connected = listener.is_some_and(|listener| listener.send((request, reply)).is_ok());
+        let delay = wires.slow_answers.clone().filter(|(slow, _)| slow == address).map(|(_, delay)| delay);
         let wires = self.wires.clone();
         async move {
             let answer = match connected {
                 true => answer.await.map_err(|_| CallError::Unreachable("the connection was reset".into())),
                 false => Err(CallError::Refused),
             };
+            if let Some(delay) = delay {
+                sleep(delay).await;
+            }
             let is_lost = wires.lock().cut.contains(&back);
             if is_lost { time_out().await } else { answer }
         }

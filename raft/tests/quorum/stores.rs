@@ -1,19 +1,12 @@
 //! Snapshots, purging, power cuts and damage.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use logboom_raft::{StartError, Tuning};
 use logboom_storage::{codec, disk};
 
 use crate::cluster::{Cluster, DIR, ms, tiny};
-
-fn path(name: &str) -> PathBuf {
-    Path::new(DIR).join(name)
-}
-
-fn segments(cluster: &Cluster, host: i32) -> Vec<PathBuf> {
-    cluster.files(host).into_keys().filter(|path| path.extension().is_some_and(|it| it == "log")).collect()
-}
+use crate::damage::{DAMAGES, flip_last_bit, path, segments};
 
 #[test]
 fn the_log_stays_short_and_a_node_that_missed_it_catches_up_from_a_snapshot() {
@@ -80,24 +73,6 @@ fn a_power_cut_at_any_point_of_installing_a_snapshot_leaves_a_sound_store() {
     }
 }
 
-const DAMAGES: [fn(&Cluster, i32); 7] = [
-    |cluster, host| cluster.disk(host).flip_bit(&path("quorum-state"), 100),
-    |cluster, host| cluster.disk(host).flip_bit(&path("snapshot"), 1000),
-    |cluster, host| cluster.disk(host).flip_bit(segments(cluster, host).last().unwrap(), 600),
-    |cluster, host| remove(cluster, host, vec![path("quorum-state")]),
-    |cluster, host| remove(cluster, host, vec![path("snapshot")]),
-    |cluster, host| remove(cluster, host, segments(cluster, host)),
-    |cluster, host| remove(cluster, host, [segments(cluster, host), vec![path("bounds")]].concat()),
-];
-
-fn remove(cluster: &Cluster, host: i32, paths: Vec<PathBuf>) {
-    cluster.with_disk(host, async |disk| {
-        for path in &paths {
-            disk.remove(path).await.unwrap();
-        }
-    });
-}
-
 /// A stopped node with a snapshot, and entries after it.
 fn with_used_store(count: i32) -> (Cluster, String) {
     let mut cluster = Cluster::running(2, count, tiny());
@@ -134,6 +109,43 @@ fn a_damaged_or_lost_store_with_no_peers_stops_the_node() {
     cluster.config(1).cluster_id = Some(cluster.quorum(1).cluster_id());
     cluster.wipe(1);
     assert!(matches!(cluster.start_error(1), StartError::Damaged { .. }));
+}
+
+#[test]
+fn rot_in_the_last_acknowledged_entry_does_not_pass_for_a_torn_write() {
+    for seed in 0..6 {
+        let mut cluster = Cluster::running(seed, 3, Tuning::default());
+        cluster.kill(3);
+        cluster.run_until("the fence", |cluster| cluster.is_fenced(1, 3));
+        let group = cluster.commit_many(1, 1);
+        [1, 2].into_iter().for_each(|host| cluster.power_cut(host));
+        flip_last_bit(&cluster, 2, &segments(&cluster, 2)[0]);
+        // These two would be a majority without the commit.
+        [2, 3].into_iter().for_each(|host| cluster.start(host));
+        cluster.run_for(ms(3000));
+        assert!(!cluster.has_controller(3), "seed {seed}");
+
+        cluster.start(1);
+        cluster.settle();
+        assert_eq!(cluster.committed(2, &group), Some(1));
+    }
+}
+
+#[test]
+fn a_power_cut_of_every_voter_in_the_middle_of_writes_damages_no_store() {
+    for seed in 0..16 {
+        let mut cluster = Cluster::running(seed, 3, tiny());
+        let (group, stores) = (cluster.commit_many(1, 1), cluster.voter_stores());
+        for offset in 2..20 + seed as i64 {
+            drop(cluster.commit(1, &group, offset));
+            cluster.step();
+        }
+        let acknowledged = cluster.committed(1, &group);
+        (1..=3).for_each(|host| cluster.power_cut(host));
+        (1..=3).for_each(|host| cluster.start(host));
+        cluster.settle();
+        assert!(cluster.committed(1, &group) >= acknowledged && cluster.voter_stores() == stores, "seed {seed}");
+    }
 }
 
 #[test]

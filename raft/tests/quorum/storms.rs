@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use logboom_raft::cluster::{Outcome, Request};
-use logboom_raft::{Image, Version};
+use logboom_raft::{Image, Tuning, Version};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::cluster::{Cluster, ms, tiny, voters};
+use crate::damage::damage_at_random;
 
 /// What a call that succeeded has promised.
 enum Promise {
@@ -65,19 +66,21 @@ impl History {
     }
 }
 
-fn strike(cluster: &mut Cluster, may_wipe: &mut bool) {
+/// Only `frail` loses its store or has it damaged, as a quorum must be left to replace it.
+fn strike(cluster: &mut Cluster, frail: i32) {
     let (up, hosts) = (cluster.up(), Vec::from_iter(cluster.machines.keys().copied()));
     let [host, other] = [(); 2].map(|()| *hosts.choose(&mut cluster.random).unwrap());
-    match cluster.random.random_range(0..12) {
+    match cluster.random.random_range(0..15) {
         _ if !up.contains(&host) => cluster.start(host),
         0 => cluster.kill(host),
         1 => cluster.power_cut(host),
-        2 if std::mem::take(may_wipe) => cluster.wipe(host),
+        2 => cluster.wipe(frail),
         3 if cluster.is_registered(host) => cluster.stop(host),
         4 => cluster.isolate(host),
         5 => cluster.cut(host, other),
         6 if cluster.is_registered(host) => cluster.on(host, || cluster.disk(host).stall(ms(700))),
         7 if other == 1 => up.into_iter().for_each(|host| cluster.power_cut(host)),
+        8 | 9 => damage_at_random(cluster, frail),
         _ => {
             cluster.heal();
             hosts.into_iter().filter(|host| !up.contains(host)).for_each(|host| cluster.start(host));
@@ -89,11 +92,11 @@ fn strike(cluster: &mut Cluster, may_wipe: &mut bool) {
 fn storm(seed: u64) -> u64 {
     println!("seed {seed}");
     let count = if seed % 4 == 3 { 5 } else { 3 };
-    let mut cluster = Cluster::running(seed, count, tiny());
+    let mut cluster = Cluster::running(seed, count, Tuning { scrub_interval: ms(100), ..tiny() });
     cluster.add(count + 1, voters(1..=count));
-    let (mut history, mut may_wipe) = (History::default(), true);
+    let (mut history, frail) = (History::default(), cluster.random.random_range(1..=count));
     for _ in 0..30 {
-        strike(&mut cluster, &mut may_wipe);
+        strike(&mut cluster, frail);
         for _ in 0..cluster.random.random_range(1..100) {
             let host = cluster.random.random_range(1..=count + 1);
             if cluster.is_registered(host) {

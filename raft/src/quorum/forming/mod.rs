@@ -6,9 +6,10 @@
 //!
 //! 1. A voter that finds all the others forming with the same list writes the id of its store. It is now *ready*.
 //! 2. The lowest voter, finding the others ready, writes the cluster's id and its members, and starts Raft.
-//! 3. The others find their stores among those members, write the cluster's id, and start too.
+//! 3. The others find their stores among those members, write the same, and start too.
 //!
-//! Each step is on disk before anyone hears of it, so a crash between any two only repeats one.
+//! Each step is on disk before anyone acts on it, so a crash between any two only repeats one. If the lowest voter loses
+//! its store before another has taken step 3, it takes step 2 again. After that, the others do without it.
 
 mod error;
 mod rules;
@@ -31,7 +32,7 @@ pub use self::rules::{describe_all, find_leader};
 use super::inbox::Phase;
 use super::peers::{self, AskError, Peers, within_call_timeout};
 use super::store::{self, Identity, OpenError, Store};
-use super::types::{Endpoint, Member};
+use super::types::Founders;
 use super::wire::{Message, Packet, Process, Status};
 use super::{Host, Inbox, QuorumConfig};
 use crate::ClusterId;
@@ -70,7 +71,8 @@ pub async fn find_cluster(
         search.starter.check(&answers)?;
         return Ok(Admitted { cluster, store });
     }
-    let cluster = search.form_or_join(config.chosen_cluster_id.unwrap_or(ClusterId(random_uuid(random)))).await?;
+    let new_cluster = config.cluster_id.or(config.chosen_cluster_id).unwrap_or(ClusterId(random_uuid(random)));
+    let cluster = search.form_or_join(new_cluster).await?;
     let store = open().await.map_err(StartError::disk)?;
     Ok(Admitted { cluster, store: store.ok_or_else(|| StartError::disk("the new store has vanished"))? })
 }
@@ -98,7 +100,8 @@ impl Search<'_> {
                     continue;
                 }
                 Step::Found(founders) => return self.enter(new_cluster, Some(founders)).await,
-                Step::Enter(cluster) => return self.enter(cluster, None).await,
+                Step::Enter(..) if self.are_outdated(&answers) => "a voter that has just restarted".into(),
+                Step::Enter(cluster, founders) => return self.enter(cluster, founders).await,
                 Step::Join { cluster, leader, address } => {
                     let peers = Peers::new(self.host.clone(), cluster, self.starter.me);
                     let join = peers.send(&address, Some(leader), Message::Join(self.config.endpoint()));
@@ -117,6 +120,7 @@ impl Search<'_> {
     async fn ask_around(&self, news: bool) -> Answers {
         let status = self.starter.status();
         self.inbox.enter(Phase::Starting(status.clone()));
+        self.inbox.greeters.lock().clear();
         let mut answers = greet(&**self.host, self.config.peer_addresses().cloned().collect(), &status, news).await;
         let mut doubles = greet(&**self.host, self.starter.former_addresses(&answers), &status, false).await;
         // An old address may since have gone to another cluster.
@@ -126,27 +130,31 @@ impl Search<'_> {
         answers
     }
 
-    async fn enter(
-        &self,
-        cluster: ClusterId,
-        founders: Option<BTreeMap<Member, Endpoint>>,
-    ) -> Result<ClusterId, StartError> {
+    /// Whether an answer is from a process whose successor has since been told that this node is still forming. That
+    /// one may have lost its store, and be founding another cluster on this node's word.
+    fn are_outdated(&self, answers: &Answers) -> bool {
+        let greeters = self.inbox.greeters.lock();
+        let is_replaced = |process: &Process| greeters.get(&process.node).is_some_and(|&nonce| nonce != process.nonce);
+        answers.values().flatten().any(|status| is_replaced(&status.process))
+    }
+
+    async fn enter(&mut self, cluster: ClusterId, founders: Option<Founders>) -> Result<ClusterId, StartError> {
+        // From here on nobody may count on this node to form another.
+        self.starter.member_of = Some(cluster);
+        self.inbox.enter(Phase::Starting(self.starter.status()));
         if let Some(damage) = &self.starter.damage {
             let kept =
                 store::set_aside(self.disk, &self.config.dir, self.host.now()).await.map_err(StartError::disk)?;
             tracing::warn!("moved the damaged metadata store to {kept:?}, and rebuilding it from peers: {damage}");
         }
-        let verb = if founders.is_some() { "founded" } else { "joined" };
+        let verb =
+            if founders.iter().flat_map(BTreeMap::keys).min() == Some(&self.starter.me) { "founded" } else { "joined" };
         self.write_identity(Some(cluster), founders).await?;
         tracing::info!("{verb} cluster {cluster} as {}", self.starter.me);
         Ok(cluster)
     }
 
-    async fn write_identity(
-        &self,
-        cluster: Option<ClusterId>,
-        founders: Option<BTreeMap<Member, Endpoint>>,
-    ) -> Result<(), StartError> {
+    async fn write_identity(&self, cluster: Option<ClusterId>, founders: Option<Founders>) -> Result<(), StartError> {
         let identity = Identity { member: self.starter.me, cluster, founders };
         store::create(self.disk, &self.config.dir, identity).await.map_err(StartError::disk)
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{StartError, list};
 use crate::quorum::peers::AskError;
 use crate::quorum::store::Identity;
-use crate::quorum::types::{Endpoint, Member};
+use crate::quorum::types::{Founders, Member};
 use crate::quorum::wire::{Process, Stage, Status};
 use crate::quorum::{QuorumConfig, Seeds};
 use crate::{ClusterId, NodeId};
@@ -23,9 +23,9 @@ pub enum Step {
     /// Write the store's id.
     GetReady,
     /// Start a cluster of these voters.
-    Found(BTreeMap<Member, Endpoint>),
-    /// The cluster already lists this store.
-    Enter(ClusterId),
+    Found(Founders),
+    /// The cluster already lists this store, perhaps as one of its founders.
+    Enter(ClusterId, Option<Founders>),
     /// Ask to be listed.
     Join { cluster: ClusterId, leader: Member, address: String },
 }
@@ -39,7 +39,7 @@ pub struct Starter<'a> {
     /// What is wrong with the store that is there.
     pub damage: Option<String>,
     /// The cluster that the store belongs to.
-    member_of: Option<ClusterId>,
+    pub member_of: Option<ClusterId>,
 }
 
 impl<'a> Starter<'a> {
@@ -123,6 +123,9 @@ impl<'a> Starter<'a> {
             return Ok(self.join(cluster, answers));
         }
 
+        if let Some(founders) = self.stranded_founders(answers) {
+            return Ok(Step::Found(founders));
+        }
         let is_alone = answers.values().all(|answer| answer.as_ref().is_ok_and(|it| it.process == *self.process));
         match (self.loss(), self.status().stage) {
             (Some(damage), _) if is_alone => Err(StartError::Damaged { dir: self.config.dir.clone(), damage }),
@@ -146,9 +149,21 @@ impl<'a> Starter<'a> {
 
     /// Why the node, though it has no usable store, knows that a cluster exists. It then never helps to form one.
     fn loss(&self) -> Option<String> {
-        self.damage
-            .clone()
-            .or(self.config.cluster_id.map(|cluster| format!("the store of cluster {cluster} is missing")))
+        let missing = match self.config.cluster_id {
+            Some(cluster) => Some(format!("the store of cluster {cluster} is missing")),
+            None => self.config.has_data.then(|| "the store that goes with the data is missing".into()),
+        };
+        self.damage.clone().or(missing)
+    }
+
+    /// The one exception: this node founded the cluster, and all the other voters are still waiting to enter it. None
+    /// gets ready beside a node that knows of a cluster, so they have been since before, and it never had a quorum.
+    fn stranded_founders(&self, answers: &Answers) -> Option<Founders> {
+        let Seeds::Voters(voters) = &self.config.seeds else { return None };
+        match self.loss().map(|_| self.form(voters, answers)) {
+            Some(Ok(Step::Found(founders))) if founders.len() > 1 => Some(founders),
+            _ => None,
+        }
     }
 
     /// The answers of other processes than this one.
@@ -160,8 +175,9 @@ impl<'a> Starter<'a> {
     fn join(&self, cluster: ClusterId, answers: &Answers) -> Step {
         let statuses: Vec<Status> =
             answers.values().flatten().filter(|it| it.cluster() == Some(cluster)).cloned().collect();
-        if statuses.iter().flat_map(Status::members).any(|(member, _)| *member == self.me) {
-            return Step::Enter(cluster);
+        let founders = statuses.iter().filter_map(Status::founders).find(|founders| founders.contains_key(&self.me));
+        if founders.is_some() || statuses.iter().flat_map(Status::members).any(|(member, _)| *member == self.me) {
+            return Step::Enter(cluster, founders.cloned());
         }
         match find_leader(&statuses) {
             Some((leader, address)) => Step::Join { cluster, leader, address },

@@ -1,6 +1,5 @@
-//! openraft's log: the newest entries in memory, and a queue to the worker that writes them.
+//! openraft's log: the [`Tail`] in memory, and a queue to the worker that writes it.
 
-use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
@@ -9,12 +8,14 @@ use std::sync::Arc;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::Head;
-use super::writer::Command;
-use crate::quorum::types::{Entry, LogId, Types, Vote, entry_size, take_bytes};
+use super::snapshot::Saver;
+use super::tail::Tail;
+use super::writer::{Command, Contents, as_damage, is_damage};
+use crate::quorum::replica::Replica;
+use crate::quorum::types::{Entry, LogId, Types, Vote};
 
 /// One append carries entries up to the one that reaches this size.
 const APPEND_BYTES: usize = 256 << 10;
@@ -23,43 +24,13 @@ pub struct Log(Reader);
 
 #[derive(Clone)]
 pub struct Reader {
+    /// Locked before the replica's state, where both are.
     tail: Arc<Mutex<Tail>>,
     commands: mpsc::Sender<Command>,
-}
-
-/// The log as it will be once the worker has done all that is queued.
-struct Tail {
-    head: Head,
-    last: Option<LogId>,
-    last_vote_save: Option<Range<Instant>>,
-    /// Consecutive entries that end at `last`. A read of older ones queues behind their write, so any may be dropped.
-    cache: VecDeque<Entry>,
-    cached_bytes: usize,
-    max_cached_bytes: usize,
-}
-
-impl Tail {
-    fn push(&mut self, entry: &Entry) {
-        self.last = Some(entry.log_id);
-        self.cached_bytes += entry_size(entry);
-        self.cache.push_back(entry.clone());
-        while self.cached_bytes > self.max_cached_bytes
-            && let Some(oldest) = self.cache.pop_front()
-        {
-            self.cached_bytes -= entry_size(&oldest);
-        }
-    }
-
-    fn keep(&mut self, indexes: Range<u64>) {
-        self.cache.retain(|entry| indexes.contains(&entry.log_id.index));
-        self.cached_bytes = self.cache.iter().map(entry_size).sum();
-    }
-
-    fn cached(&self, indexes: &Range<u64>, max_bytes: usize) -> Option<Vec<Entry>> {
-        let skipped = indexes.start.checked_sub(self.cache.front()?.log_id.index)?;
-        let wanted = self.cache.iter().skip(skipped as usize).take_while(|entry| entry.log_id.index < indexes.end);
-        Some(take_bytes(wanted, max_bytes, entry_size).cloned().collect())
-    }
+    saver: Saver,
+    replica: Arc<Replica>,
+    /// The last entry that a repair has purged, which Raft has yet to be told of.
+    pub repaired: watch::Sender<Option<LogId>>,
 }
 
 impl Reader {
@@ -68,26 +39,67 @@ impl Reader {
         self.tail.lock().last_vote_save.clone()
     }
 
-    async fn send(&self, command: Command) -> io::Result<()> {
-        self.commands.send(command).await.map_err(|_| closed())
+    /// Whether replication has asked in vain for the entries from `index` on, since this was last called.
+    pub fn take_miss(&self, index: u64) -> bool {
+        self.tail.lock().missed.remove(&index)
     }
 
-    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<io::Result<T>>) -> Command) -> io::Result<T> {
+    /// Checks some more of the files, and repairs them if need be.
+    pub async fn scrub(&self, max_bytes: usize) -> io::Result<()> {
+        let checked = async {
+            self.saver.scrub().await.map_err(as_damage)?;
+            self.ask(|_, reply| Command::Scrub { max_bytes, reply }).await
+        };
+        self.or_repair(checked.await).await.map(drop)
+    }
+
+    /// If `outcome` is damage, writes every file afresh from memory, and returns `None`.
+    async fn or_repair<T>(&self, outcome: io::Result<T>) -> io::Result<Option<T>> {
+        let damage = match outcome {
+            Err(error) if is_damage(&error) => error,
+            other => return other.map(Some),
+        };
+        let mut purged = None;
+        self.ask(|tail, reply| {
+            let state = self.replica.state.read().clone();
+            tail.purge_files(state.applied);
+            purged = tail.head.purged;
+            let entries = tail.cached(&(purged.next_index()..tail.last.next_index()), usize::MAX);
+            let entries = entries.expect("an entry stays in memory until it is replayed");
+            Command::Rewrite { contents: Box::new(Contents { head: tail.head.clone(), state, entries }), reply }
+        })
+        .await?;
+        tracing::warn!(name: "Raft store repairs", "rewrote the metadata store from memory: {damage}");
+        self.repaired.send_modify(|repaired| *repaired = purged.max(*repaired));
+        Ok(None)
+    }
+
+    /// Changes the tail and queues the matching command in one step, so that the files change in the tail's order.
+    async fn send(&self, command: impl FnOnce(&mut Tail) -> Command) -> io::Result<()> {
+        let room = self.commands.reserve().await.map_err(|_| closed())?;
+        let mut tail = self.tail.lock();
+        room.send(command(&mut tail));
+        Ok(())
+    }
+
+    async fn ask<T>(
+        &self,
+        command: impl FnOnce(&mut Tail, oneshot::Sender<io::Result<T>>) -> Command,
+    ) -> io::Result<T> {
         let (reply, outcome) = oneshot::channel();
-        self.send(command(reply)).await?;
+        self.send(|tail| command(tail, reply)).await?;
         outcome.await.map_err(|_| closed())?
     }
 
     async fn read(&self, wanted: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
         let (indexes, cached) = {
             let tail = self.tail.lock();
-            let indexes = wanted.start.max(tail.head.purged.next_index())..wanted.end.min(tail.last.next_index());
-            let cached = if indexes.is_empty() { Some(Vec::new()) } else { tail.cached(&indexes, max_bytes) };
-            (indexes, cached)
+            let indexes = wanted.start..wanted.end.min(tail.last.next_index());
+            (indexes.clone(), tail.cached(&indexes, max_bytes))
         };
         match cached {
             Some(entries) => Ok(entries),
-            None => self.ask(|reply| Command::Read { indexes, max_bytes, reply }).await,
+            None => self.ask(|_, reply| Command::Read { indexes, max_bytes, reply }).await,
         }
     }
 }
@@ -114,8 +126,15 @@ impl RaftLogReader<Types> for Reader {
         self.read(start..end, usize::MAX).await
     }
 
+    /// This is replication's read. An error would stop Raft, so entries that a repair has purged are noted as missed.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, APPEND_BYTES).await
+        let read = self.read(start..end, APPEND_BYTES).await;
+        let entries = self.or_repair(read).await?.unwrap_or_default();
+        if entries.first().is_some_and(|first| first.log_id.index == start) {
+            return Ok(entries);
+        }
+        self.tail.lock().missed.insert(start);
+        Ok(Vec::new())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -124,23 +143,17 @@ impl RaftLogReader<Types> for Reader {
 }
 
 impl Log {
-    pub(super) fn new(commands: mpsc::Sender<Command>, head: Head, last: Option<LogId>, cache_bytes: usize) -> Log {
-        let (last_vote_save, cache, cached_bytes) = Default::default();
-        let tail = Tail { head, last, last_vote_save, cache, cached_bytes, max_cached_bytes: cache_bytes };
-        Log(Reader { tail: Arc::new(Mutex::new(tail)), commands })
+    pub(super) fn new(tail: Tail, commands: mpsc::Sender<Command>, saver: Saver, replica: Arc<Replica>) -> Log {
+        Log(Reader { tail: Arc::new(Mutex::new(tail)), commands, saver, replica, repaired: watch::Sender::default() })
     }
 
     pub fn reader(&self) -> Reader {
         self.0.clone()
     }
 
-    fn head(&self) -> Box<Head> {
-        Box::new(self.0.tail.lock().head.clone())
-    }
-
     /// Does not wait. If the save fails, so does the next command that is waited for.
     async fn save_head_soon(&self) -> io::Result<()> {
-        self.0.send(Command::Save { head: self.head(), reply: oneshot::channel().0 }).await
+        self.0.send(|tail| Command::Save { head: Box::new(tail.head.clone()), reply: oneshot::channel().0 }).await
     }
 }
 
@@ -159,7 +172,7 @@ impl RaftLogStorage<Types> for Log {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let began = Instant::now();
         self.0.tail.lock().head.vote = Some(*vote);
-        self.0.ask(|reply| Command::Save { head: self.head(), reply }).await?;
+        self.0.ask(|tail, reply| Command::Save { head: Box::new(tail.head.clone()), reply }).await?;
         self.0.tail.lock().last_vote_save = Some(began..Instant::now());
         Ok(())
     }
@@ -180,36 +193,25 @@ impl RaftLogStorage<Types> for Log {
         I::IntoIter: Send,
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
-        // Room first, so that no reader can see an entry whose write is not yet queued.
-        let room = self.0.commands.reserve().await.map_err(|_| closed())?;
-        let mut tail = self.0.tail.lock();
-        entries.iter().for_each(|entry| tail.push(entry));
-        drop(tail);
-        room.send(Command::Append { entries, flushed });
-        Ok(())
+        let replayed_end = self.0.replica.applied_end();
+        let append = |tail: &mut Tail| {
+            entries.iter().for_each(|entry| tail.push(entry, replayed_end));
+            Command::Append { entries, flushed }
+        };
+        self.0.send(append).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let end = {
-            let mut tail = self.0.tail.lock();
-            if last.next_index() < tail.last.next_index() {
-                tail.last = last.max(tail.head.purged);
-            }
-            let end = tail.last.next_index();
-            tail.keep(0..end);
-            end
-        };
-        self.0.ask(|reply| Command::Truncate { end, reply }).await
+        let truncated = self.0.ask(|tail, reply| Command::Truncate { end: tail.truncate_after(last), reply }).await;
+        self.0.or_repair(truncated).await.map(drop)
     }
 
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
         {
             let mut tail = self.0.tail.lock();
-            tail.head.purged = Some(upto);
-            if tail.last.next_index() <= upto.index + 1 {
-                tail.last = Some(upto);
-            }
+            tail.purge_files(Some(upto));
             tail.keep(upto.index + 1..u64::MAX);
+            tail.missed.retain(|&index| index > upto.index);
         }
         // Deleting files can be slow, and Raft would send no heartbeat meanwhile.
         self.save_head_soon().await
@@ -218,6 +220,6 @@ impl RaftLogStorage<Types> for Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.0.commands.try_send(Command::Close(self.head())).ok();
+        self.0.commands.try_send(Command::Close(Box::new(self.0.tail.lock().head.clone()))).ok();
     }
 }

@@ -8,16 +8,19 @@
 //!
 //! Entries are purged only once a snapshot that covers them is on disk, and the head says so before they are deleted.
 //! So a crash leaves files that agree, and files that disagree are damaged.
+//!
+//! Damage that is found at the start costs the store its member. While the node runs, memory holds all that the files
+//! do (see `tail`), so damage only has them written afresh.
 
 pub mod dump;
 mod log;
 mod machine;
 pub mod snapshot;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,16 +28,18 @@ use std::sync::Arc;
 use logboom_storage::codec::{self, DecodeError};
 use logboom_storage::disk::{self, Disk};
 use logboom_storage::{Offset, SyncedLog, Timestamp};
-use openraft::LogIdOptionExt;
+use openraft::{EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use uuid::Uuid;
 
 pub use self::log::{Log, Reader};
 pub use self::machine::Machine;
 use self::snapshot::Saved;
+use self::tail::Tail;
 use super::Tuning;
-use super::types::{Endpoint, Entry, LogId, Member, Vote};
-use crate::ClusterId;
+use super::types::{Entry, Founders, LogId, Member, Vote};
+use crate::{ClusterId, NodeId};
 
 /// Of the head, the entries and the snapshot alike.
 const FORMAT: u8 = 1;
@@ -45,8 +50,9 @@ pub struct Identity {
     pub member: Member,
     /// `None` while the cluster is forming.
     pub cluster: Option<ClusterId>,
-    /// On the node that founded the cluster, the first entry of its log, in case it dies before writing that.
-    pub founders: Option<BTreeMap<Member, Endpoint>>,
+    /// The cluster's first voters, if this store is one. Each of them makes the log's first entry from this, so that
+    /// they can elect a leader without the node that chose them.
+    pub founders: Option<Founders>,
 }
 
 /// The store's id shares a file with its vote, so that neither can be lost without the other.
@@ -60,6 +66,11 @@ struct Head {
 }
 
 impl Head {
+    async fn load(disk: &dyn Disk, dir: &Path) -> io::Result<Option<Head>> {
+        let file = disk::read_file_uncached(disk, &dir.join(HEAD_FILE)).await?;
+        file.map(|bytes| codec::unseal(FORMAT, &bytes).map_err(|error| unreadable(HEAD_FILE, error))).transpose()
+    }
+
     async fn save(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
         disk::replace_file(disk, &dir.join(HEAD_FILE), &codec::seal(FORMAT, self)).await
     }
@@ -96,6 +107,8 @@ pub struct Store {
     head: Head,
     log: SyncedLog,
     last: Option<LogId>,
+    /// The entries after the snapshot.
+    unreplayed: Vec<Entry>,
     snapshot: Option<Saved>,
 }
 
@@ -118,44 +131,79 @@ impl Store {
         &self.head.identity
     }
 
+    pub fn has_voted(&self) -> bool {
+        self.head.vote.is_some()
+    }
+
     pub fn start(self, disk: &Arc<dyn Disk>, tuning: &Tuning) -> (Log, Machine, Workers) {
-        let Store { dir, head, log, last, snapshot } = self;
+        let Store { dir, head, log, last, unreplayed, snapshot } = self;
         let (workers, working) = watch::channel(());
         let saver = snapshot::Saver::start(disk, &dir, tuning.chunk_bytes, snapshot, working.clone());
-        let machine = Machine::new(head.identity.member.node, saver, tuning.snapshot_bytes, last);
-        let commands = writer::start(disk, dir, log, working);
-        (Log::new(commands, head, last, tuning.cache_bytes), machine, Workers(workers))
+        let machine = Machine::new(head.identity.member.node, saver.clone(), tuning.snapshot_bytes, last);
+        let commands = writer::start(disk, dir, log, saver.clone(), working);
+        let tail = Tail::new(head, last, unreplayed, tuning.cache_bytes);
+        (Log::new(tail, commands, saver, machine.replica()), machine, Workers(workers))
     }
 
     async fn read(disk: Arc<dyn Disk>, dir: PathBuf, segment_bytes: u64) -> Result<Option<Store>, OpenError> {
-        let Some(head) = disk::read_file(&*disk, &dir.join(HEAD_FILE)).await? else {
-            let names = disk::if_found(disk.list(&dir).await)?.unwrap_or_default();
-            return match names.iter().find(|name| name.ends_with(".log") || *name == snapshot::FILE) {
-                Some(name) => Err(OpenError::Damaged(format!("it has {name:?} but no {HEAD_FILE:?}"))),
-                None => Ok(None),
-            };
+        let mut head = match Head::load(&*disk, &dir).await.map_err(OpenError::from) {
+            Ok(Some(head)) => head,
+            Err(error @ OpenError::Unusable(_)) => return Err(error),
+            lost => {
+                // The log is on disk before any vote is, so a head with nothing beside it has promised nothing.
+                let names = disk::if_found(disk.list(&dir).await)?.unwrap_or_default();
+                let Some(name) = names.iter().find(|name| !name.starts_with(HEAD_FILE)) else { return Ok(None) };
+                return Err(lost.err().unwrap_or(OpenError::Damaged(format!("it has {name:?} but no {HEAD_FILE:?}"))));
+            }
         };
-        let head: Head = codec::unseal(FORMAT, &head).map_err(|error| unreadable(HEAD_FILE, error))?;
         // A killed process may have renamed a file without syncing the name, and we are about to act on it.
         disk.sync_dir(&dir).await?;
         let snapshot = snapshot::load(&*disk, &dir).await?;
         let mut log = SyncedLog::open(disk.clone(), dir.clone(), segment_bytes).await?;
 
-        let covered = snapshot.as_ref().and_then(|saved| saved.state.applied).next_index();
-        let (first, start, end) = (head.purged.next_index(), index(log.start()), index(log.end()));
-        if covered < first {
-            return Err(OpenError::Damaged(format!("no snapshot covers the {first} entries that were purged")));
+        let applied = snapshot.as_ref().and_then(|saved| saved.state.applied);
+        let (covered, start, end) = (applied.next_index(), index(log.start()), index(log.end()));
+        if head.vote.is_some() && !log.exists() {
+            return Err(OpenError::Damaged("the log is missing".into()));
         }
-        if start > first {
-            return Err(OpenError::Damaged(format!("the log lacks entries {first} to {}", start - 1)));
+        if covered < head.purged.next_index().max(start) {
+            return Err(OpenError::Damaged(format!("no snapshot covers the purged entries from {covered} on")));
         }
         if end.max(covered) < head.committed.next_index() {
             return Err(OpenError::Damaged(format!("the log ends at {end}, short of what it had committed")));
         }
+        if start > head.purged.next_index() {
+            // A repair was cut short before its last step.
+            head.purged = applied;
+        }
+        let first = head.purged.next_index();
         log.purge(offset(first)).await?;
-        let last_entry = writer::read(&log, end.saturating_sub(1).max(first)..end, usize::MAX).await?;
-        let last = last_entry.first().map(|entry: &Entry| entry.log_id).or(head.purged);
-        Ok(Some(Store { dir, head, log, last, snapshot }))
+        if let Some(founders) = head.identity.founders.clone().filter(|_| log.end() == Offset(0)) {
+            let entry = Entry { log_id: LogId::new(0.into(), 0), payload: EntryPayload::Membership(founders.into()) };
+            log.append(&[writer::to_batch(&entry)]).await?;
+            log.sync().await?;
+        }
+
+        // With the last entry, even if the snapshot covers it.
+        let end = index(log.end());
+        let unreplayed = writer::read(&log, covered.min(end.saturating_sub(1)).max(first)..end, usize::MAX).await?;
+        let last = unreplayed.last().map(|entry| entry.log_id).or(head.purged);
+        Ok(Some(Store { dir, head, log, last, unreplayed, snapshot }))
+    }
+}
+
+/// Whose a store is.
+pub struct StoreOwner {
+    pub cluster: ClusterId,
+    pub node: NodeId,
+    pub store: Uuid,
+}
+
+impl StoreOwner {
+    /// `None` if the store in `dir` is missing, is of no cluster yet, or cannot say. Await it in a disk worker.
+    pub async fn read(disk: &dyn Disk, dir: &Path) -> Option<StoreOwner> {
+        let Identity { member: Member { node, store }, cluster, .. } = Head::load(disk, dir).await.ok()??.identity;
+        Some(StoreOwner { cluster: cluster?, node, store })
     }
 }
 

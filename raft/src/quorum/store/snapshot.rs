@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, iter, mem};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use logboom_storage::codec::{self, DecodeError};
 use logboom_storage::disk::{self, Disk};
 use openraft::{SnapshotMeta, alias};
@@ -22,6 +22,7 @@ use crate::quorum::types::{LogId, StoredMembership, Types};
 use crate::{Slot, Version};
 
 pub const FILE: &str = "snapshot";
+const LENGTH_BYTES: usize = size_of::<u32>();
 
 pub type Snapshot = alias::SnapshotOf<Types, State>;
 
@@ -128,12 +129,17 @@ pub(super) async fn load(disk: &dyn Disk, dir: &Path) -> io::Result<Option<Saved
     Ok(Some(Saved { state, bytes: file.len() as u64 }))
 }
 
-type Save = (State, oneshot::Sender<io::Result<()>>);
+enum Task {
+    Save(Box<State>),
+    Scrub,
+}
+
+type Order = (Task, oneshot::Sender<io::Result<()>>);
 
 /// The way to the disk worker that encodes and writes snapshots, so that neither holds up the log or the heartbeats.
 #[derive(Clone)]
 pub struct Saver {
-    saves: mpsc::Sender<Save>,
+    orders: mpsc::Sender<Order>,
     pub saved: watch::Receiver<Option<Saved>>,
 }
 
@@ -145,45 +151,74 @@ impl Saver {
         saved: Option<Saved>,
         working: watch::Receiver<()>,
     ) -> Saver {
-        let (saves, queue) = mpsc::channel(1);
+        let (orders, queue) = mpsc::channel(1);
         let (latest, saved) = watch::channel(saved);
-        let work = save_all(disk.clone(), dir.join(FILE), chunk_bytes, queue, latest);
-        disk.spawn(
-            "raft-snapshot",
-            Box::pin(async move {
-                work.await;
-                drop(working);
-            }),
-        );
-        Saver { saves, saved }
+        let worker =
+            Worker { disk: disk.clone(), path: dir.join(FILE), chunk_bytes, latest, scrubbed: 0, _working: working };
+        disk.spawn("raft-snapshot", Box::pin(worker.run(queue)));
+        Saver { orders, saved }
     }
 
-    /// Returns once this state, or a newer one, is on disk.
+    /// Returns once the file is written anew, with this state or a newer one.
     pub async fn save(&self, state: State) -> io::Result<()> {
+        self.order(Task::Save(Box::new(state))).await
+    }
+
+    /// Checks the file's next chunk on the device. After the last it starts over.
+    pub(super) async fn scrub(&self) -> io::Result<()> {
+        self.order(Task::Scrub).await
+    }
+
+    async fn order(&self, task: Task) -> io::Result<()> {
         let (reply, outcome) = oneshot::channel();
-        self.saves.send((state, reply)).await.ok();
+        self.orders.send((task, reply)).await.ok();
         outcome.await.map_err(|_| io::Error::other("the snapshot worker has stopped"))?
     }
 }
 
-async fn save_all(
+struct Worker {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     chunk_bytes: usize,
-    mut queue: mpsc::Receiver<Save>,
     latest: watch::Sender<Option<Saved>>,
-) {
-    while let Some((state, reply)) = queue.recv().await {
-        // A snapshot from the leader may overtake one that this node began earlier.
-        let is_overtaken = latest.borrow().as_ref().is_some_and(|saved| saved.state.applied > state.applied);
-        let mut outcome = Ok(());
-        if !is_overtaken {
-            let file = to_file(&state, chunk_bytes);
-            outcome = disk::replace_file(&*disk, &path, &file).await;
-            if outcome.is_ok() {
-                latest.send_replace(Some(Saved { state, bytes: file.len() as u64 }));
-            }
+    /// The position of the chunk to check next.
+    scrubbed: u64,
+    _working: watch::Receiver<()>,
+}
+
+impl Worker {
+    async fn run(mut self, mut queue: mpsc::Receiver<Order>) {
+        while let Some((task, reply)) = queue.recv().await {
+            let outcome = match task {
+                Task::Save(state) => self.save(*state).await,
+                Task::Scrub => self.scrub().await,
+            };
+            reply.send(outcome).ok();
         }
-        reply.send(outcome).ok();
+    }
+
+    async fn save(&mut self, state: State) -> io::Result<()> {
+        // A snapshot from the leader may overtake one that this node began earlier.
+        let newer = self.latest.borrow().clone().filter(|saved| saved.state.applied > state.applied);
+        let state = newer.map_or(state, |saved| saved.state);
+        let file = to_file(&state, self.chunk_bytes);
+        disk::replace_file(&*self.disk, &self.path, &file).await?;
+        self.latest.send_replace(Some(Saved { state, bytes: file.len() as u64 }));
+        self.scrubbed = 0;
+        Ok(())
+    }
+
+    async fn scrub(&mut self) -> io::Result<()> {
+        let Some(bytes) = self.latest.borrow().as_ref().map(|saved| saved.bytes) else { return Ok(()) };
+        let file = self.disk.open(&self.path).await?;
+        file.drop_cache().await?;
+        let length = file.read_at(self.scrubbed, LENGTH_BYTES).await?.try_get_u32().unwrap_or_default();
+        let length = u64::from(length).min(bytes);
+        let position = self.scrubbed + LENGTH_BYTES as u64;
+        let chunk = file.read_at(position, length as usize).await?;
+        let whole = if chunk.len() as u64 == length { &chunk[..] } else { &[] };
+        codec::unseal::<Bytes>(FORMAT, whole).map_err(|error| unreadable(FILE, error))?;
+        self.scrubbed = (position + length) % bytes;
+        Ok(())
     }
 }
