@@ -137,4 +137,6 @@ pub enum Refusal {
     InvalidAssignment(String),
     #[error("A topic may have {MAX_PARTITIONS_PER_TOPIC} partitions and a cluster {MAX_PARTITIONS}; ask for fewer.")]
     TooManyPartitions,
+    #[error("This change is too large to replicate; split it.")]
+    TooLarge,
 }

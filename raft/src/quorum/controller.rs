@@ -21,8 +21,12 @@ use crate::cluster::{self, Record, Reply, Request};
 pub const MAX_WAITING: usize = 10_000;
 /// An entry takes no further request once it holds this many requests or records.
 const FULL_ENTRY: usize = 1_000;
+/// Nor once its requests have yielded this much.
+const FULL_ENTRY_BYTES: usize = 1 << 20;
 /// An entry must fit a message. One that did not could never be replicated, and would block the log for good.
 const MAX_ENTRY_BYTES: usize = 48 << 20;
+/// Leaves room for the rest of a full entry.
+const MAX_CHANGE_BYTES: usize = MAX_ENTRY_BYTES - 2 * FULL_ENTRY_BYTES;
 
 /// A reply, and the version of the image that includes its effects.
 type Decided = (Reply, Version);
@@ -100,13 +104,22 @@ impl Controller {
     async fn decide_and_commit(&mut self, own: Vec<Request>, mut first: Option<Submission>) -> Result<(), Refusal> {
         let mut scratch = (*self.node.replica.image()).clone();
         let decided_on = scratch.version;
-        let (mut records, mut replies) = (Vec::new(), Vec::new());
+        let (mut records, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
         for request in own {
             cluster::decide(&mut scratch, request, &mut self.random, &mut records).ok();
         }
         while let Some(Submission { request, answer }) = first.take().or_else(|| self.queue.try_recv().ok()) {
-            replies.push((answer, cluster::decide(&mut scratch, request, &mut self.random, &mut records)));
-            if records.len().max(replies.len()) >= FULL_ENTRY {
+            let (mut changed, mut change) = (scratch.clone(), Vec::new());
+            let reply = cluster::decide(&mut changed, request, &mut self.random, &mut change);
+            let change_bytes = codec::encode(&change).len();
+            if change_bytes > MAX_CHANGE_BYTES {
+                replies.push((answer, Err(cluster::Refusal::TooLarge)));
+            } else {
+                (scratch, bytes) = (changed, bytes + change_bytes);
+                records.extend(change);
+                replies.push((answer, reply));
+            }
+            if records.len().max(replies.len()) >= FULL_ENTRY || bytes >= FULL_ENTRY_BYTES {
                 break;
             }
         }
