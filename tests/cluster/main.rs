@@ -8,6 +8,7 @@ mod failover;
 mod fetch;
 mod groups;
 mod log;
+mod metadata;
 mod produce;
 mod refusals;
 mod repair;

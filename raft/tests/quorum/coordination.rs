@@ -3,9 +3,10 @@
 use futures::FutureExt;
 use futures::future::join_all;
 use logboom_raft::cluster::Request;
-use logboom_raft::{Slot, SlotEpoch, Tuning, WriteError};
+use logboom_raft::{Slot, SlotEpoch, Tuning, Unavailable, WriteError};
 
 use crate::cluster::{Cluster, TOPIC, ms, offset_commit};
+use crate::damage::path;
 
 /// How many changes the group's slot has seen, which is one for each commit that landed.
 fn changes(cluster: &Cluster, host: i32, group: &str) -> i64 {
@@ -108,6 +109,44 @@ fn a_read_barrier_waits_for_what_was_committed_and_is_shared() {
     assert!(cluster.wait(join_all((0..1000).map(|_| quorum.read_barrier()))).iter().all(Result::is_ok));
     assert_eq!(cluster.committed(3, &group), Some(5));
     assert!(cluster.wires.lock().calls - calls < 200);
+}
+
+#[test]
+fn a_restarted_node_passes_no_read_barrier_until_it_has_what_it_missed() {
+    let mut cluster = Cluster::running(8, 3, Tuning::default());
+    cluster.kill(3);
+    cluster.run_until("the fence", |cluster| cluster.is_fenced(1, 3));
+    let group = cluster.commit_many(1, 5);
+    cluster.isolate(3);
+    cluster.start(3);
+    cluster.run_until("start returns", |cluster| cluster.started(3).is_some());
+    let quorum = cluster.quorum(3);
+    assert_eq!((cluster.wait(quorum.read_barrier()), cluster.committed(3, &group)), (Err(Unavailable), None));
+    cluster.heal();
+    assert_eq!((cluster.wait(quorum.read_barrier()), cluster.committed(3, &group)), (Ok(()), Some(5)));
+}
+
+#[test]
+fn a_flood_through_snapshots_and_a_change_of_leader_fences_no_live_broker() {
+    for seed in 0..3 {
+        let mut cluster = Cluster::running(seed, 5, Tuning { snapshot_bytes: 100_000, ..Tuning::default() });
+        let (groups, metadata) = ([2, 3, 4, 5].map(|host| (host, cluster.group_of(host).unwrap())), "x".repeat(2000));
+        let mut flood = Vec::new();
+        for offset in 1..=1000 {
+            for (host, group) in &groups {
+                assert!(!cluster.is_fenced(*host, *host), "seed {seed}");
+                flood.push(cluster.write(*host, group, offset_commit(group, offset, &metadata)));
+            }
+            cluster.run_for(ms(2));
+            if offset == 300 + 20 * seed as i64 {
+                assert!(cluster.files(2).contains_key(&path("snapshot")));
+                if seed == 0 { cluster.isolate(1) } else { cluster.kill(1) }
+            }
+        }
+        // A fence would have taken the slot away, and failed its writes.
+        assert!(cluster.wait(join_all(flood)).iter().all(Result::is_ok), "seed {seed}");
+        assert!(cluster.is_fenced(2, 1));
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod failure;
 mod forming;
 mod network;
 mod repair;
+mod requests;
 mod stores;
 mod storms;
 mod wipes;

@@ -27,9 +27,18 @@ pub struct Wires {
     pub refusing: BTreeSet<(String, String)>,
     /// The answers to calls that are now made to this address take this long.
     pub slow_answers: Option<(String, Duration)>,
+    /// While this is set, it gets a copy of every request and its address, even of one that is lost.
+    pub copies: Option<Vec<(String, Bytes)>>,
     pub calls: u64,
     /// Sums up every request, with its time.
     pub trace: u64,
+}
+
+impl Wires {
+    /// Delivers a request whose sender is no longer waiting.
+    pub fn deliver(&self, address: &str, request: Bytes) {
+        self.listeners[address].send((request, oneshot::channel().0)).unwrap();
+    }
 }
 
 #[derive(Clone)]
@@ -58,6 +67,9 @@ impl Host for Port {
         wires.calls += 1;
         let mix = |hash: u64, value: u64| (hash ^ value).wrapping_mul(0x100_0000_01b3);
         wires.trace = request.iter().map(|&byte| byte.into()).fold(mix(wires.trace, wires.now.0 as u64), mix);
+        if let Some(copies) = &mut wires.copies {
+            copies.push((address.into(), request.clone()));
+        }
         if wires.cut.contains(&there) {
             return time_out().boxed();
         }

@@ -1,4 +1,5 @@
 use ResponseError::*;
+use rustix::process::Signal;
 
 use super::*;
 
@@ -95,6 +96,45 @@ async fn a_coordinator_without_a_quorum_neither_commits_nor_reads() {
     }
     let answers = tokio::join!(tool.commit(&partition, 2), reader.fetch(&partition, Some(&[0])));
     assert_eq!(answers, (Some(CoordinatorNotAvailable), Err(CoordinatorNotAvailable)));
+}
+
+#[tokio::test]
+async fn a_deposed_or_restarted_coordinator_never_answers_with_an_older_offset() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let partition = cluster.topic(|topic| topic).await;
+    let mut tool = Member::of(&cluster, "").await;
+    for (signal, offset) in [(Signal::STOP, 100), (Signal::KILL, 200)] {
+        let mut reader = Member::of(&cluster, "").await;
+        assert_eq!(reader.commit(&partition, offset - 1).await, None);
+        let old = reader.coordinator_id(&cluster);
+        cluster.node(old).process().signal(signal);
+        eventually("another coordinator takes a commit", async || {
+            for node in cluster.nodes.iter().filter(|node| node.id != old) {
+                tool.connection = node.connect().await;
+                if tool.commit(&partition, offset).await.is_none() {
+                    return Some(());
+                }
+            }
+            None
+        })
+        .await;
+
+        let node = cluster.node(old);
+        if signal == Signal::KILL {
+            node.start();
+            reader.connection = node.connect().await;
+        }
+        // A frozen node finds the question waiting when it wakes.
+        let wake = async {
+            tokio::task::yield_now().await;
+            node.process().signal(Signal::CONT);
+        };
+        match tokio::join!(reader.fetch(&partition, Some(&[0])), wake).0 {
+            Ok(fetched) => assert_eq!(fetched[0].1, offset),
+            Err(error) => assert!(error.is_retriable(), "{error}"),
+        }
+        cluster.has_brokers(3).await;
+    }
 }
 
 #[tokio::test]

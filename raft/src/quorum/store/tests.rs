@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use logboom_storage::disk::{Disk, SimDisk};
 use logboom_storage::{Timestamp, codec};
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, StorageError};
 use uuid::Uuid;
@@ -31,6 +33,32 @@ impl StoreBuilder<Types, Log, Machine> for Builder {
 async fn openrafts_suite_passes_from_the_cache_and_from_the_disk() {
     Suite::test_all(Builder(Tuning::default())).await.unwrap();
     Suite::test_all(Builder(Tuning { cache_bytes: 0, segment_bytes: 300, ..Tuning::default() })).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_power_cut_at_any_point_between_votes_and_appends_keeps_all_that_was_reported_and_their_order() {
+    for operations in 0..120 {
+        let (sim, dir, tuning) = (SimDisk::new(operations), Path::new("/metadata"), Tuning::default());
+        let disk: Arc<dyn Disk> = Arc::new(sim.clone());
+        super::create(&disk, dir, Identity { member: Member::from(0), cluster: None, founders: None }).await.unwrap();
+        let (mut log, ..) = Store::open(&disk, dir, &tuning).await.unwrap().unwrap().start(&disk, &tuning);
+        sim.freeze_after(operations);
+        let (mut voted, mut appended) = (None, None);
+        let follow = async {
+            for term in 1.. {
+                let (vote, log_id) = (Vote::new(term, Member::from(term)), LogId::new(term.into(), term - 1));
+                log.save_vote(&vote).await.unwrap();
+                voted = Some(term);
+                log.blocking_append([Entry { log_id, payload: EntryPayload::Blank }]).await.unwrap();
+                appended = Some(log_id);
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(10), follow).await.unwrap_err();
+        sim.power_cut();
+        let Store { head, last, .. } = Store::open(&disk, dir, &tuning).await.unwrap().unwrap();
+        let term = head.vote.map(|vote| vote.leader_id.term);
+        assert!(term >= voted && last >= appended && term >= last.map(|id| id.leader_id.term), "seed {operations}");
+    }
 }
 
 fn log_id(index: u64) -> LogId {
