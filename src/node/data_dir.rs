@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use logboom_raft::{ClusterId, NodeId, Seeds};
 use logboom_storage::disk::{self, Disk};
 use tokio::time::sleep;
+use tracing::warn;
 use uuid::Uuid;
 
 use super::identity::{self, Founders, Identity};
@@ -96,23 +97,25 @@ impl DataDir {
             checked.with_context(|| format!("cannot use the data directory {}", self.path.display()))?;
             return self.write(identity).await;
         }
-        self.repair_identity().await
+        self.repair_identity().await;
+        Ok(())
     }
 
-    /// Keeps the identity file sound. Ends only if it cannot be written.
-    pub(super) async fn scrub(self: Arc<Self>, interval: Duration) -> anyhow::Error {
+    /// Keeps the identity file sound. Never returns.
+    pub(super) async fn scrub<T>(self: Arc<Self>, interval: Duration) -> T {
         loop {
             sleep(interval).await;
-            if let Err(error) = self.repair_identity().await {
-                return error;
-            }
+            self.repair_identity().await;
         }
     }
 
-    async fn repair_identity(&self) -> Result<()> {
-        let Some(identity) = self.identity.clone() else { return Ok(()) };
+    /// A failure, as on a full disk, can wait for the next try: the quorum's store has the identity too.
+    async fn repair_identity(&self) {
+        let Some(identity) = self.identity.clone() else { return };
         let (disk, path) = (self.disk.clone(), self.path.clone());
-        disk::run(&self.disk, async move { identity.repair(&*disk, &path).await }).await
+        if let Err(error) = disk::run(&self.disk, async move { identity.repair(&*disk, &path).await }).await {
+            warn!("{} is damaged or missing: {error:#}", identity::FILE);
+        }
     }
 
     async fn write(&mut self, identity: Identity) -> Result<()> {

@@ -73,7 +73,8 @@ async fn a_lone_node_rewrites_its_identity_and_its_store_while_it_runs() {
     let partition = cluster.topic(|topic| topic).await.name;
     cluster.write(&partition, &["precious"]).await;
     let node = cluster.node(1);
-    [IDENTITY, STORE_HEAD].iter().for_each(|name| flip_bit(&node.data_dir().join(name)));
+    fs::remove_file(node.data_dir().join(IDENTITY)).unwrap();
+    flip_bit(&node.data_dir().join(STORE_HEAD));
     node.process().logs(&["rewrote", IDENTITY]).await;
     node.process().logs(&["rewrote", "metadata store"]).await;
     node.kill().await;

@@ -27,7 +27,8 @@ fn assert_sound(cluster: &mut Cluster) {
 
 #[test]
 fn the_scrub_repairs_any_file_on_a_lone_node_and_on_all_voters_at_once() {
-    let remove_all: fn(&Cluster, i32) = |cluster, host| remove(cluster, host, vec![DIR.into()]);
+    let remove_all: fn(&Cluster, i32) =
+        |cluster, host| remove(cluster, host, cluster.files(host).into_keys().collect());
     for count in [1, 3] {
         let mut cluster = Cluster::running(1, count, scrubbing());
         for damage in DAMAGES.into_iter().chain([remove_all]) {
@@ -41,6 +42,14 @@ fn the_scrub_repairs_any_file_on_a_lone_node_and_on_all_voters_at_once() {
             assert_eq!(cluster.committed(count, &group), Some(50));
         }
     }
+}
+
+#[test]
+fn a_store_whose_directory_vanishes_stops_its_node() {
+    let mut cluster = Cluster::running(1, 1, scrubbing());
+    remove(&cluster, 1, vec![DIR.into()]);
+    let quorum = cluster.quorum(1);
+    assert!(cluster.wait(quorum.failed()).contains(DIR));
 }
 
 #[test]

@@ -65,7 +65,7 @@ struct Blocked {
 impl Space {
     /// Returns a disk on which no operation fails for lack of space or of file descriptors.
     ///
-    /// `anchor` is a file in the directory to look after. It need not exist yet, but once it does it must stay.
+    /// `anchor` is a file in the directory to look after. Once it has existed, the directory must not be emptied.
     pub fn guard(disk: Arc<dyn Disk>, anchor: PathBuf) -> (Arc<dyn Disk>, Arc<Space>, Keeper) {
         let (sender, blocked) = mpsc::unbounded_channel();
         let space = Arc::new(Space {
@@ -213,12 +213,18 @@ impl Keeper {
                 self.anchored = true;
                 Ok(usage)
             }
-            None if self.anchored => Err(io::Error::other(format!(
+            None if self.anchored && self.is_emptied().await? => Err(io::Error::other(format!(
                 "{:?} has vanished; restore the directory, or start with an empty one to copy the data from peers",
                 self.anchor
             ))),
             None => self.disk.usage(&self.space.dir).await,
         }
+    }
+
+    /// The anchor alone may be lost and written again.
+    async fn is_emptied(&self) -> io::Result<bool> {
+        let names = if_found(self.disk.list(&self.space.dir).await)?.unwrap_or_default();
+        Ok(names.iter().all(|name| [RESERVE_FILE, "lost+found"].contains(&name.as_str())))
     }
 
     async fn release(&self, bytes: u64) -> io::Result<bool> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use logboom_storage::disk::{self, Disk};
+use logboom_storage::disk::Disk;
 use logboom_storage::{Batch, BatchBuilder, LeaderEpoch, SyncedLog, Timestamp, codec};
 use openraft::storage::IOFlushed;
 use openraft::{EntryPayload, LogIdOptionExt};
@@ -155,9 +155,9 @@ impl Writer {
         self.log.scrub(max_bytes).await
     }
 
-    /// The head comes last, so that a store that had lost it does not look sound before it is.
+    /// The head comes last, so that a store that had lost it does not look sound before it is. A directory that
+    /// has vanished is not made again, as the partitions around it have probably gone too.
     async fn rewrite(&mut self, Contents { head, state, entries }: Contents) -> io::Result<()> {
-        disk::create_dir_durably(&*self.disk, &self.dir).await?;
         self.saver.save(state).await?;
         self.log.rewrite(offset(head.purged.next_index()), &entries.iter().map(to_batch).collect::<Vec<_>>()).await?;
         head.save(&*self.disk, &self.dir).await
