@@ -16,6 +16,7 @@ mod log;
 mod offsets;
 mod order;
 mod records;
+pub mod steps;
 mod transactions;
 mod verdict;
 

@@ -218,6 +218,11 @@ impl SimDisk {
         self.0.lock().syncs
     }
 
+    /// The writes that syncs have made durable since the last call. None are kept before the first.
+    pub fn take_synced_writes(&self) -> Vec<Vec<u8>> {
+        self.0.lock().tree.synced_writes.replace(Vec::new()).unwrap_or_default()
+    }
+
     pub fn written_bytes(&self) -> u64 {
         self.0.lock().written_bytes
     }
@@ -465,7 +470,7 @@ impl File for SimFile {
                 state.tree.file(self.inode)?.unsynced.clear();
                 return Err(io::Error::other("Input/output error"));
             }
-            state.sync(|tree| tree.file(self.inode).map(|file| file.sync()))
+            state.sync(|tree| tree.file(self.inode).map(drop).map(|()| tree.sync_one(self.inode)))
         })
     }
 

@@ -136,6 +136,8 @@ enum Node {
 
 pub struct Tree {
     nodes: Vec<Node>,
+    /// If set, it collects each write that a sync takes to the device.
+    pub synced_writes: Option<Vec<Vec<u8>>>,
 }
 
 fn names(path: &Path) -> impl Iterator<Item = &str> {
@@ -144,7 +146,7 @@ fn names(path: &Path) -> impl Iterator<Item = &str> {
 
 impl Tree {
     pub fn new() -> Tree {
-        Tree { nodes: vec![Node::Dir(Cached::new())] }
+        Tree { nodes: vec![Node::Dir(Cached::new())], synced_writes: None }
     }
 
     pub fn file(&mut self, inode: Inode) -> io::Result<&mut Cached<Vec<u8>>> {
@@ -239,10 +241,19 @@ impl Tree {
     }
 
     pub fn sync(&mut self) {
-        for node in &mut self.nodes {
-            match node {
-                Node::File(file) => file.sync(),
-                Node::Dir(dir) => dir.sync(),
+        (0..self.nodes.len()).for_each(|inode| self.sync_one(inode));
+    }
+
+    pub fn sync_one(&mut self, inode: Inode) {
+        match &mut self.nodes[inode] {
+            Node::Dir(dir) => dir.sync(),
+            Node::File(file) => {
+                for change in file.unsynced.drain(..) {
+                    file.durable.apply(&change);
+                    if let (Some(writes), FileChange::Write { bytes, .. }) = (&mut self.synced_writes, change) {
+                        writes.push(bytes);
+                    }
+                }
             }
         }
     }
