@@ -110,6 +110,6 @@ fn truncate(log: &mut Log, leaders: LogEnd) {
     if to < log.committed() {
         warn!("{log}: offsets {to} to {} were committed, but the leader lacks them", log.committed());
     }
-    info!("{log}: truncating from offset {from} to {to}, to match the leader");
+    info!(name: "truncations", "{log}: truncating from offset {from} to {to}, to match the leader");
     if (log.start()..from).contains(&to) { log.truncate(to) } else { log.reset(LogOrigin::default()) }
 }

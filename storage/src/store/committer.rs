@@ -350,6 +350,7 @@ impl Committer {
 
     async fn finish_checkpoint(&mut self) -> io::Result<()> {
         let running = self.checkpoint.take().expect("a checkpoint was running");
+        tracing::debug!(name: "checkpoints", "a checkpoint is durable");
         let mut trimmed = Vec::new();
         for log in self.logs.values_mut() {
             if log.finish_checkpoint(&mut self.files).await? {

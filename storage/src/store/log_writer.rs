@@ -130,7 +130,11 @@ impl LogWriter {
                 )));
             }
             self.summary.append(&batch, self.clock);
+            let (base, segments) = (batch.base_offset(), self.segments.list.len());
             self.segments.append(batch, self.clock, &self.config);
+            if self.segments.list.len() > segments.max(1) {
+                tracing::debug!(name: "segment rolls", dir = ?self.shared.dir, "a new segment begins at offset {base}");
+            }
         }
         self.staged.shrink_to(64);
         self.changed_since_checkpoint = true;

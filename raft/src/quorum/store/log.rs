@@ -213,6 +213,7 @@ impl RaftLogStorage<Types> for Log {
             tail.keep(upto.index + 1..u64::MAX);
             tail.missed.retain(|&index| index > upto.index);
         }
+        tracing::debug!(name: "Raft log purges", "purging the metadata log up to entry {}", upto.index);
         // Deleting files can be slow, and Raft would send no heartbeat meanwhile.
         self.save_head_soon().await
     }

@@ -98,7 +98,8 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn install_snapshot(&mut self, _: &alias::SnapshotMetaOf<Types>, state: State) -> io::Result<()> {
         self.saver.save(state.clone()).await?;
-        tracing::info!("caught up from a snapshot of the metadata at version {}", state.image.version);
+        let version = state.image.version;
+        tracing::info!(name: "Raft snapshots installed", "caught up from a snapshot of the metadata at version {version}");
         self.bytes_since_snapshot = 0;
         self.replica.replace(state);
         Ok(())
@@ -119,6 +120,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         self.saver.save(self.state.clone()).await?;
+        tracing::debug!(name: "Raft snapshots taken", "took a snapshot at version {}", self.state.image.version);
         Ok(snapshot::wrap(self.state.clone()))
     }
 }
