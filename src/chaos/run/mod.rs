@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::history::{Demand, Fact, Micros};
 use super::local::{Cluster, View, Watcher};
 use super::report::Report;
-use super::scenario::Scenario;
+use super::scenario::{Fault, Scenario, Verb};
 use super::workload::Workload;
 use super::{History, check};
 
@@ -42,6 +42,8 @@ const REPLICAS: i32 = 3;
 const MIN_IN_SYNC: usize = 2;
 /// The least that is allowed, so that faults meet segments that roll.
 const SEGMENT_BYTES: &str = "1048576";
+/// By default a scrub takes a day to find what no reader comes across.
+const HASTY_SCRUB: [&str; 2] = ["log.scrub.interval.ms=5000", "log.scrub.bytes.per.second=268435456"];
 const MAX_VALUE_BYTES: u32 = 200;
 /// A client that does not produce rests for up to the time of this many records, so that all load follows the rate.
 const REST_IN_RECORDS: u64 = 60;
@@ -67,6 +69,9 @@ impl Run {
     /// Starts the cluster, and makes the load's topic.
     pub async fn prepare(&self, cluster: &mut Cluster) -> Result<()> {
         cluster.spares_other_topics = true;
+        if self.scenario.0.iter().any(|step| matches!(step.fault, Fault::Each(Verb::Rot, _))) {
+            cluster.settings.splice(..0, HASTY_SCRUB.map(str::to_owned));
+        }
         timeout(MAX_RECOVERY, cluster.start()).await.context("the cluster did not form")??;
         if self.has_load() {
             let topic = NewTopic::new(TOPIC).partitions(PARTITIONS).replicas(cluster.size().min(REPLICAS) as i16);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::story::Story;
-use super::{MAX_RECOVERY, Run, SAMPLE_INTERVAL};
+use super::{MAX_RECOVERY, PARTITIONS, Run, SAMPLE_INTERVAL, TOPIC};
 use crate::chaos::history::Demand;
 use crate::chaos::local::{Cluster, State, View, Watcher};
 use crate::chaos::scenario::{Fault, Verb};
@@ -107,10 +107,15 @@ impl Stage<'_> {
             view = self.watcher.until(MAX_RECOVERY, View::is_whole) => view,
         };
         self.story.lock().see(view.clone());
-        self.demand(Demand::InSync, view.ailment.map(|ailment| format!("{MAX_RECOVERY:?} after healing, {ailment}")))
+        let kept = view.partitions.keys().filter(|name| name.topic == TOPIC).count() as i32;
+        let loss = (self.run.has_load() && kept < PARTITIONS).then(|| format!("partitions of {TOPIC} have vanished"));
+        let ailment = view.ailment.map(|ailment| format!("{MAX_RECOVERY:?} after healing, {ailment}"));
+        self.demand(Demand::InSync, ailment.or(loss))
     }
 
     async fn repairs(&mut self) -> bool {
+        let Some(rot) = self.cluster.unrepaired() else { return true };
+        self.story.lock().note(&format!("waiting for the repair of {rot}"));
         let deadline = Instant::now() + MAX_RECOVERY;
         while self.cluster.unrepaired().is_some() && Instant::now() < deadline {
             sleep(SAMPLE_INTERVAL).await;

@@ -25,12 +25,22 @@ pub struct Story {
     /// The faults that still hold, by their place in the report, and whether each is a cut.
     lasting: Vec<(usize, bool)>,
     latest: Option<View>,
+    is_ailing: bool,
 }
 
 impl Story {
     pub fn begin(say: fn(&str), has_load: bool) -> Story {
         let (report, partitions) = Default::default();
-        Story { began: Instant::now(), say, has_load, report, partitions, lasting: Vec::new(), latest: None }
+        Story {
+            began: Instant::now(),
+            say,
+            has_load,
+            report,
+            partitions,
+            lasting: Vec::new(),
+            latest: None,
+            is_ailing: false,
+        }
     }
 
     pub fn now(&self) -> Duration {
@@ -85,7 +95,13 @@ impl Story {
             let isr = told.into_iter().flat_map(|told| &told.isr).copied().map(NodeId).collect();
             record(&mut partition.states, now, PartitionState { leader, isr });
         }
-        let news = news(self.latest.as_ref(), &view);
+        let mut news = news(self.latest.as_ref(), &view);
+        // While a fault lasts, the cluster may look whole only because it has yet to notice.
+        if !view.is_whole() {
+            self.is_ailing = true;
+        } else if self.lasting.is_empty() && std::mem::take(&mut self.is_ailing) {
+            news.push("the cluster is whole".to_owned());
+        }
         if !news.is_empty() {
             self.note(&news.join("; "));
         }
@@ -140,9 +156,6 @@ fn news(before: Option<&View>, now: &View) -> Vec<String> {
     let behind = &out_of_sync(now) - &before.map(out_of_sync).unwrap_or_default();
     if !behind.is_empty() {
         news.push(format!("{} out of sync", Target::nodes(behind)));
-    }
-    if before.is_some_and(|before| before.ailment.is_some()) && now.ailment.is_none() {
-        news.push("the cluster is whole".to_owned());
     }
     news
 }

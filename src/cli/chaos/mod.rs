@@ -151,13 +151,15 @@ fn no_such_scenario(name: &str, kind: &str) -> anyhow::Error {
     }
 }
 
-/// Prints the verdict, with `details` before its last line. A closed pipe must not hide a violation.
+/// Prints the checks that had something to look at, `details`, and the verdict. A closed pipe hides no violation.
 fn conclude(verdict: &Verdict, details: &str) -> Result<()> {
     let broken = common::joined(verdict.broken().map(|invariant| invariant.name), ", ");
     let checks: u64 = verdict.invariants.iter().map(|invariant| invariant.checked).sum();
     let last =
         if verdict.passed() { format!("PASSED: {checks} checks, no violation") } else { format!("FAILED: {broken}") };
-    _ = writeln!(Stdout, "{verdict}\n{details}{last}");
+    let used = verdict.invariants.iter().filter(|invariant| invariant.checked + invariant.violated > 0);
+    let table = Verdict { invariants: used.cloned().collect() };
+    _ = writeln!(Stdout, "{table}\n{details}{last}");
     if verdict.passed() { Ok(()) } else { Err(Reported.into()) }
 }
 

@@ -25,6 +25,12 @@ async fn a_run_through_every_fault_passes_and_leaves_only_its_report() {
 }
 
 #[tokio::test]
+async fn rot_is_repaired_before_the_replicas_are_compared() {
+    let said = Chaos::start(&["--scenario", "at 2 s rot the leader", "--duration", "2s"]).exits_with(0).await;
+    assert_says(&said, &["flipped byte", "replicas-agree", "PASSED"]);
+}
+
+#[tokio::test]
 async fn without_a_scenario_the_faults_come_from_a_seed_that_it_prints() {
     let drawn = Chaos::start(&["--dry-run"]).exits_with(0).await;
     let seed = drawn.split_once("--seed ").unwrap().1.lines().next().unwrap();
