@@ -1,83 +1,96 @@
-//! What happens in every run: form a cluster, load it, break it, heal it, and check everything.
+//! What happens in every random run: form a cluster, load it, break it, heal it, and check everything.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use kafka_protocol::ResponseError::InvalidPartitions;
 use logboom::chaos::check;
 use logboom::chaos::history::Topic;
-use logboom::chaos::workload::{Role, Workload, create, place, prompt};
-use logboom_client::{Acks, Client, ClientConfig, NewTopic, ProduceError, TopicPartition};
+use logboom::chaos::workload::{Role, Workload, create, place};
+use logboom_client::{Acks, NewTopic, TopicPartition};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use tokio::time::{sleep, timeout};
 
-use crate::network::Host;
-use crate::plan::address;
-use crate::world::World;
+use crate::nemesis::Nemesis;
+use crate::setup::Host;
+use crate::world::{BOUND, World};
 
-/// How long, in simulated time, a healthy cluster may take over any one step.
-const BOUND: Duration = Duration::from_secs(30);
-/// The topic whose records retention removes, so that followers find the leader starting beyond their end.
-const TRIMMED: &str = "trimmed";
+/// So little that followers often find the leader starting beyond their end.
+const RETAINED_BYTES: u64 = 2000;
+const SIDE_TOPIC_INTERVAL: Duration = Duration::from_secs(2);
 
-pub async fn scenario(world: Rc<World>) -> turmoil::Result {
-    let plan = &world.plan;
-    let client = client(&world, Duration::MAX);
-    let early_fault = join_all(plan.early_fault.iter().map(|episode| world.suffer(episode)));
-    let topics = [
-        NewTopic::new("durable").partitions(2).replicas(3),
-        NewTopic::new("buffered").replicas(3).config("flush.before.ack", "false"),
-        NewTopic::new("few").replicas(plan.few_replicas),
-        NewTopic::new(TRIMMED).replicas(3).config("retention.bytes", "2000"),
-    ];
-    let created = join_all(topics.map(|topic| create(&client, topic)));
-    let (_, created) = step(&world, "create topics", async { tokio::join!(biased; early_fault, created) }).await?;
-    created.into_iter().collect::<Result<(), _>>()?;
+pub async fn scenario(world: Rc<World>) -> Result<()> {
+    let rng = &mut StdRng::seed_from_u64(world.setup.seed ^ u64::from_be_bytes(*b"scenario"));
+    let mut nemesis = Nemesis::new(world.clone());
+    let (topics, declarations): (Vec<_>, Vec<_>) = topics(&world, &nemesis, rng).into_iter().unzip();
+    let created = try_join_all(topics.into_iter().map(|topic| world.create(topic)));
+    tokio::join!(biased; nemesis.hinder_forming(), created).1?;
 
-    let checked = workload(&world);
-    step(&world, "get the clients going", checked.progress()).await?;
-    if plan.ignore_syncs {
-        world.ignore_syncs();
-    }
+    let workload = workload(&world, declarations, rng);
+    world.within("get the clients going", workload.progress()).await?;
     let healed = Cell::new(false);
     let faults = async {
-        join_all(plan.episodes.iter().map(|episode| world.suffer(episode))).await;
+        nemesis.rage().await;
         healed.set(true);
     };
-    let suffering = async { tokio::join!(biased; faults, side_topics(&world, &checked, &healed)).1 };
-    timeout(3 * BOUND, suffering).await.map_err(|_| "stuck: a node did not stop, or a side topic hung")??;
+    let suffering = async { tokio::join!(biased; faults, side_topics(&world, &workload, &healed)).1 };
+    timeout(3 * BOUND, suffering).await.context("stuck: a side topic hung")??;
 
+    world.heal().await?;
     world.trace.note("settle");
-    let mut history = checked.settle(BOUND).await;
-    step(&world, "stop every node", join_all(Host::NODES.map(|node| world.stop(node)))).await?;
+    let mut history = workload.settle(BOUND).await;
+    world.stop(&world.setup.nodes()).await?;
     for (partition, node) in history.replicas_to_read() {
-        history.add_replica(&partition, node, world.replica(Host(node), &(&partition).into()).await);
+        history.add_replica(&partition, node, world.replica(Host(node), &(&partition).into()));
     }
     let verdict = check(&history);
-    if verdict.passed() { Ok(()) } else { Err(verdict.broken().map(ToString::to_string).collect::<String>().into()) }
+    ensure!(verdict.passed(), verdict.broken().map(ToString::to_string).collect::<String>());
+    Ok(())
 }
 
-/// Does something that must end within the bound.
-async fn step<T>(world: &World, what: &str, future: impl Future<Output = T>) -> Result<T, String> {
-    world.trace.note(what);
-    timeout(BOUND, future).await.map_err(|_| format!("stuck: could not {what} in {BOUND:?}"))
+/// Each with what it is allowed to lose.
+fn topics(world: &World, nemesis: &Nemesis, rng: &mut StdRng) -> Vec<(NewTopic, Topic)> {
+    let copies = copies(world);
+    let few = match nemesis.has_bad_disk() {
+        true => NewTopic::new("few").replicas(2).config("min.insync.replicas", "2"),
+        false => NewTopic::new("few").replicas(rng.random_range(1..=copies.min(2))),
+    };
+    let trimmed = NewTopic::new("trimmed").replicas(copies).config("retention.bytes", &RETAINED_BYTES.to_string());
+    let mut topics = vec![
+        (NewTopic::new("durable").partitions(2).replicas(copies), Topic::new("durable")),
+        (few, Topic::new("few")),
+        (trimmed, Topic { retention_bytes: Some(RETAINED_BYTES), ..Topic::new("trimmed") }),
+    ];
+    // If one replica is damaged and the others lose power, a buffered partition rightly waits for an operator.
+    if nemesis.spares_buffered_data() || !nemesis.has_bad_disk() {
+        let may_lose = !nemesis.spares_buffered_data() || copies < 3;
+        let buffered = NewTopic::new("buffered").replicas(copies).config("flush.before.ack", "false");
+        topics.push((buffered, Topic { may_lose, ..Topic::new("buffered") }));
+    }
+    topics
 }
 
-/// Its calls make new attempts for this long.
-fn client(world: &World, patience: Duration) -> Client {
-    let config = ClientConfig { default_api_timeout: patience, ..prompt(Host::NODES.map(address).into()) };
-    Client::with_env(config, world.env(Host::CLIENTS))
+fn copies(world: &World) -> i16 {
+    world.setup.brokers().len().min(3) as i16
 }
 
-fn workload(world: &World) -> Workload {
-    let mut workload = Workload::new(world.env(Host::CLIENTS), Host::NODES.map(address).into(), world.plan.rest);
-    workload.declare(Topic { retention_bytes: Some(2000), ..Topic::new(TRIMMED) });
-    workload.declare(Topic { may_lose: !world.plan.spares_buffered_data(), ..Topic::new("buffered") });
-    workload.add_mix("durable", 2, world.plan.max_value_bytes);
-    for topic in ["few", "buffered", TRIMMED] {
-        for role in [Role::Produce { acks: Acks::All, max_value_bytes: world.plan.max_value_bytes }, Role::Tail] {
-            workload.add(&TopicPartition::new(topic, 0), role);
+fn workload(world: &World, topics: Vec<Topic>, rng: &mut StdRng) -> Workload {
+    let rest = Duration::from_millis(*[50, 200, 200, 400, 400].choose(rng).unwrap());
+    let max_value_bytes = *[20, 300, 3000].choose(rng).unwrap();
+    let mut workload = Workload::new(world.env(Host::CLIENTS), world.setup.bootstrap(), rest);
+    for topic in topics {
+        let first = TopicPartition::new(&*topic.name, 0);
+        workload.declare(topic);
+        if first.topic == "durable" {
+            workload.add_mix(&first.topic, 2, max_value_bytes);
+        } else {
+            workload.add(&first, Role::Produce { acks: Acks::All, max_value_bytes });
+            workload.add(&first, Role::Tail);
         }
     }
     workload.add(&TopicPartition::new("reused", 0), Role::Recreate);
@@ -85,13 +98,16 @@ fn workload(world: &World) -> Workload {
 }
 
 /// Creates and grows topics until the faults are over.
-async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) -> Result<(), ProduceError> {
-    let client = client(world, Duration::MAX);
-    for name in (0..).take_while(|_| !healed.get()).map(|number| format!("kept-{number}")) {
-        create(&client, NewTopic::new(&name)).await?;
+async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) -> Result<()> {
+    let client = world.client();
+    for name in (0..).map(|number| format!("kept{number}")) {
+        sleep(SIDE_TOPIC_INTERVAL).await;
+        if healed.get() {
+            break;
+        }
+        create(&client, NewTopic::new(&name).replicas(copies(world))).await?;
         place(InvalidPartitions, || client.grow_topic(&name, 2)).await?;
         workload.write(&TopicPartition::new(name, 1)).await?;
-        sleep(10 * world.plan.rest).await;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The story of one run, in simulated time.
+//! The time in one run, and its story.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
+use crate::setup::Host;
+
 /// Clones share one story.
 #[derive(Clone, Default)]
 pub struct Trace(Arc<Mutex<Story>>);
@@ -17,17 +19,24 @@ pub struct Trace(Arc<Mutex<Story>>);
 #[derive(Default)]
 struct Story {
     now: Duration,
+    /// Whose step it is.
+    host: Host,
     text: String,
 }
 
 impl Trace {
-    pub fn set_time(&self, now: Duration) {
-        self.0.lock().now = now;
+    pub fn now(&self) -> Duration {
+        self.0.lock().now
+    }
+
+    pub fn begin_step(&self, now: Duration, host: Host) {
+        let story = &mut *self.0.lock();
+        (story.now, story.host) = (now, host);
     }
 
     pub fn note(&self, event: impl fmt::Display) {
         tracing::info!(target: "simulation", "==== {event}");
-        let Story { now, text } = &mut *self.0.lock();
+        let Story { now, text, .. } = &mut *self.0.lock();
         *text += &format!("{:8.3} {event}\n", now.as_secs_f64());
     }
 
@@ -37,7 +46,7 @@ impl Trace {
 
     /// If `RUST_LOG` is set, prints what this thread's nodes log, with the story in between.
     pub fn show_logs(&self) -> Option<DefaultGuard> {
-        let filter = EnvFilter::new(format!("turmoil::sim=info,simulation=info,{}", std::env::var("RUST_LOG").ok()?));
+        let filter = EnvFilter::new(format!("simulation=info,{}", std::env::var("RUST_LOG").ok()?));
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_timer(self.clone()).with_ansi(false);
         Some(tracing::subscriber::set_default(logs.with_test_writer().finish()))
     }
@@ -45,6 +54,7 @@ impl Trace {
 
 impl FormatTime for Trace {
     fn format_time(&self, writer: &mut Writer<'_>) -> fmt::Result {
-        write!(writer, "{:8.3}", self.0.lock().now.as_secs_f64())
+        let Story { now, host, .. } = *self.0.lock();
+        write!(writer, "{:8.3} {host:?}", now.as_secs_f64())
     }
 }
