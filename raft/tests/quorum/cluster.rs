@@ -189,10 +189,15 @@ impl Cluster {
 
     /// Returns how long it took.
     #[track_caller]
-    pub fn run_until(&mut self, what: &str, mut is_done: impl FnMut(&Cluster) -> bool) -> Duration {
+    pub fn run_until(&mut self, what: &str, is_done: impl FnMut(&Cluster) -> bool) -> Duration {
+        self.run_up_to(Duration::from_secs(30), what, is_done)
+    }
+
+    #[track_caller]
+    pub fn run_up_to(&mut self, limit: Duration, what: &str, mut is_done: impl FnMut(&Cluster) -> bool) -> Duration {
         let began = self.sim.elapsed();
         while !is_done(self) {
-            assert!(self.sim.elapsed() - began < Duration::from_secs(30), "seed {}: gave up on: {what}", self.seed);
+            assert!(self.sim.elapsed() - began < limit, "seed {}: gave up on: {what}", self.seed);
             self.step();
         }
         self.sim.elapsed() - began

@@ -206,7 +206,8 @@ fn an_election_ends_even_if_saving_a_vote_takes_longer_than_an_election_timeout(
         let mut cluster = Cluster::running(seed, 5, Tuning::default());
         cluster.kill(1);
         let mut steps = 0;
-        cluster.run_until("the fence", |cluster| {
+        // One election takes five or more syncs in a row, and the first few may be cut short.
+        cluster.run_up_to(ms(100 * sync_time), "the fence", |cluster| {
             if steps % sync_time == 0 {
                 (2..=5).for_each(|host| cluster.on(host, || cluster.disk(host).stall(ms(sync_time - 6))));
             }
