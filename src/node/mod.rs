@@ -3,6 +3,7 @@
 //! The steps of [`Node::start`] are in the order that lets a refusal leave the disk as it was: ports, the directory's
 //! lock, agreement with the peers, and only then files.
 
+mod broker;
 mod data_dir;
 mod identity;
 mod inspect;
@@ -12,40 +13,31 @@ mod ports;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 pub use data_dir::DataDir;
 use data_dir::QUORUM_DIR;
 pub use identity::{Founders, Identity};
 pub use inspect::Inspector;
 use logboom_client::env::Env;
-use logboom_raft::cluster::{Endpoint, FenceReason, Outcome, Registration, Request};
+use logboom_raft::cluster::{Endpoint, Outcome, Request};
 use logboom_raft::{Image, Inbox, Quorum, QuorumConfig};
 use logboom_storage::disk::{Disk, Space};
-use logboom_storage::{Opened, Store, StoreOptions};
 use peers::PeerServer;
 use ports::{Admission, Port, Takes};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::sleep;
+use tracing::info;
 use uuid::Uuid;
 
 use crate::Config;
 use crate::broker::{Broker, Ready};
 use crate::config::{PeerPort, Setting};
-use crate::log_starts::Leaders;
 use crate::peer::control::Caller;
 use crate::peer::handshake::Handshake;
-use crate::replication::Replicas;
-use crate::replication::upkeep::{self, Upkeep};
 
 const RETRY: Duration = Duration::from_millis(50);
-/// How long a new cluster's broker waits for the other voters to register, so that its first topics can use them.
-const MAX_WAIT_FOR_VOTERS: Duration = Duration::from_secs(1);
-/// How long stopping waits for the controller, and for each partition's successor. With no quorum it waits in vain.
-const MAX_WAIT_FOR_CONTROLLER: Duration = Duration::from_secs(1);
-const MAX_WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
 
 /// The seams. A node's tasks run on two runtimes, the caller's and `control`, and end when those do.
 #[derive(Clone)]
@@ -127,48 +119,10 @@ impl Node {
             return Ok(node);
         }
 
-        let options = StoreOptions { seed: env.random.next(), ..config.store.clone() };
-        let Opened { id: directory, store, events, logs, losses, torn } =
-            Store::open(disk, config.data_dir.clone(), options).await?;
-        let registration = Registration {
-            broker: config.node,
-            incarnation: Uuid::from_u128(env.random.next()),
-            previous: None,
-            directory,
-            peer_address: peer_address.unwrap_or_default(),
-            endpoints,
-            rack: config.rack.clone(),
-            losses,
-            torn,
-        };
-        let registered = node.register(|image| {
-            let previous = image.brokers.get(&config.node).map(|known| known.epoch);
-            Request::Register(Registration { previous, ..registration.clone() })
-        });
-        let Outcome::Registered(epoch) = registered.await? else {
-            bail!("the controller did not register this broker")
-        };
-        quorum.heartbeat_as(Some(epoch));
-        // The controller now knows of the losses, so these replicas cannot lead until they have caught up.
-        store.forget_losses().await?;
-
-        let (upkeep, agenda) = Upkeep::new();
-        let replicas = Replicas::new(config.clone(), cluster, store, space, handshake.clone(), agenda);
-        let broker = Arc::new(Broker::new(config, epoch, env, quorum, replicas));
-        wait_for_voters(&broker).await;
-        let image = broker.quorum.images().borrow().clone();
-        broker.replicas.adopt(logs, &image);
-        apply(&broker, image)?;
-        node.faults.spawn(follow_metadata(broker.clone()));
-        let disk_failure = upkeep::follow_disk(broker.replicas.clone(), events);
-        node.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
-        upkeep.spawn(&broker.replicas, &broker.quorum);
-        crate::repair::spawn(&broker, Caller::new(handshake, Handle::current()));
-        let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone(), caller });
-        tokio::spawn(async move { groups.run(leaders).await });
-
+        let addresses: Vec<String> = endpoints.iter().map(describe).collect();
+        let parts = broker::Parts { config, handshake, caller, disk, space, endpoints, peer_address };
+        let broker = node.start_broker(parts).await?;
         started.send_replace(Some(broker.clone()));
-        let addresses: Vec<String> = registration.endpoints.iter().map(describe).collect();
         info!("node {} of cluster {cluster} is ready on {}", broker.id, addresses.join(", "));
         node.broker = Some(broker);
         Ok(node)
@@ -203,7 +157,7 @@ impl Node {
             () = stop => info!("stopping"),
         }
         if let Some(broker) = &self.broker {
-            leave(broker).await;
+            broker::leave(broker).await;
         }
         self.quorum.stop().await;
         if let Some(broker) = &self.broker {
@@ -244,57 +198,6 @@ fn describe(endpoint: &Endpoint) -> String {
     format!("{}://{}", endpoint.listener, logboom_client::Address::new(&endpoint.host, endpoint.port))
 }
 
-async fn wait_for_voters(broker: &Broker) {
-    let mut images = broker.quorum.images();
-    _ = timeout(MAX_WAIT_FOR_VOTERS, images.wait_for(|image| broker.unregistered_voters(image) == 0)).await;
-}
-
 async fn quorum_failure(quorum: Quorum) -> anyhow::Error {
     anyhow!("the metadata quorum failed on this node: {}", quorum.failed().await)
-}
-
-async fn follow_metadata(broker: Arc<Broker>) -> anyhow::Error {
-    let mut images = broker.quorum.images();
-    loop {
-        let image = images.borrow_and_update().clone();
-        if let Err(replaced) = apply(&broker, image) {
-            return replaced;
-        }
-        if images.changed().await.is_err() {
-            return anyhow!("the metadata quorum stopped");
-        }
-    }
-}
-
-/// The roles in an image are this process's only while the registration is.
-fn apply(broker: &Broker, image: Arc<Image>) -> Result<()> {
-    let registered = &image.brokers[&broker.id];
-    if registered.epoch != broker.epoch {
-        bail!(
-            "another process, at {}, has registered as node {}; give each node an id of its own",
-            registered.peer_address,
-            broker.id
-        );
-    }
-    broker.apply(image);
-    Ok(())
-}
-
-/// Takes no new work, gives away what it has, and only then leaves each ISR.
-async fn leave(broker: &Broker) {
-    let (id, epoch) = (broker.id, broker.epoch);
-    let tell =
-        async |request| matches!(timeout(MAX_WAIT_FOR_CONTROLLER, broker.quorum.submit(request)).await, Ok(Ok(_)));
-    let heard = tell(Request::BeginStop { broker: id, epoch }).await;
-    broker.groups.resign();
-    // A partition may have been given to this broker just before.
-    broker.wait_until_applied().await;
-    if !heard || timeout(MAX_WAIT_FOR_HANDOVER, upkeep::hand_over_all(&broker.replicas, &broker.quorum)).await.is_err()
-    {
-        warn!("stopping without a full handover, as the controller or the followers did not answer");
-    }
-    broker.quorum.heartbeat_as(None);
-    if heard {
-        tell(Request::Fence { broker: id, epoch, reason: FenceReason::Stopped }).await;
-    }
 }
