@@ -15,6 +15,7 @@ mod repair;
 mod replication;
 mod scripts;
 mod settings;
+mod stale;
 mod start;
 mod tools;
 mod topics;

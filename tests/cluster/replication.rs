@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::harness::*;
 
 /// Three brokers, and a controller that is none of them, so that any of them can fail without an election.
-async fn brokers_and_a_controller(settings: &[&str]) -> (Cluster, Node) {
+pub async fn brokers_and_a_controller(settings: &[&str]) -> (Cluster, Node) {
     let mut cluster = Cluster::plan(1..=3, settings);
     let mut controller = Node::new(9);
     let voters = controller.as_peer();
@@ -23,7 +23,7 @@ async fn brokers_and_a_controller(settings: &[&str]) -> (Cluster, Node) {
     (cluster, controller)
 }
 
-fn led_by_one(topic: NewTopic) -> NewTopic {
+pub fn led_by_one(topic: NewTopic) -> NewTopic {
     topic.partition_on(&[1, 2, 3])
 }
 
