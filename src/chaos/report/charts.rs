@@ -77,7 +77,7 @@ fn throughput(steps: &[Step], step: Duration) -> Markup {
 fn latency(steps: &[Step]) -> Markup {
     let power = |latency: Duration| latency.as_secs_f64().max(1e-4).log10();
     let powers = |percent| steps.iter().filter_map(move |step| step.percentile(percent)).map(power);
-    let bottom = (powers(50).fold(-3.0, f64::min) - 0.2).floor();
+    let bottom = (powers(50).fold(-2.0, f64::min) - 0.2).floor();
     let top = powers(100).fold(-1.0, f64::max).ceil();
     let share = |power: f64| (power - bottom) / (top - bottom);
     html! {
@@ -110,7 +110,7 @@ fn longest_pauses(timeline: &Timeline, report: &Report, pauses: &[Duration]) -> 
         (levels)
         path.stems.dense[timeline.is_crowded] d=(stems) {}
         @for (at, &(x, pause)) in longest_first.iter().enumerate() {
-            @if is_clear(at, x) { text.small.middle x=(x) y=(height(pause) - 5) { (span(pause)) } }
+            @if is_clear(at, x) { text.small.middle.haloed x=(x.max(LEFT + 16)) y=(height(pause) - 5) { (span(pause)) } }
         }
     }
 }

@@ -85,7 +85,7 @@ pub fn span(span: Duration) -> String {
         seconds @ ..0.01 => format!("{} ms", rounded(seconds * 1e3, 10.0)),
         seconds @ ..0.9995 => format!("{:.0} ms", seconds * 1e3),
         seconds @ ..10.0 => format!("{} s", rounded(seconds, 100.0)),
-        seconds @ ..120.0 => format!("{} s", rounded(seconds, 10.0)),
+        seconds @ ..600.0 => format!("{} s", rounded(seconds, 10.0)),
         seconds => format!("{} min", rounded(seconds / 60.0, 10.0)),
     }
 }

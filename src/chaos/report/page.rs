@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::Report;
 use super::measure::{Step, length, longest_pause, moment, number, span};
 use super::timeline::timeline;
+use super::{Fault, Report};
 use crate::chaos::Invariant;
 
 /// A longer run gets close-ups, since its faults are too narrow to read on the whole time line.
 const LONG_RUN: Duration = Duration::from_secs(180);
 const CLOSE_UP: Duration = Duration::from_secs(40);
-const PAUSE_CLOSE_UPS: usize = 3;
+const MAX_CLOSE_UPS: usize = 4;
 /// With more faults than this, the table shows those with the longest pauses, and folds the rest away.
 const OPEN_FAULT_ROWS: usize = 15;
 const MAX_FAULT_ROWS: usize = 1000;
@@ -64,7 +64,7 @@ fn verdict(report: &Report) -> Markup {
                 h1 { "✗ Failed: " (counted(total(|it| it.violated), "violation")) }
                 @for invariant in report.verdict.broken() {
                     p {
-                        a href="#violations" { b { (invariant.name) } }
+                        a href={ "#" (invariant.name) } { b { (invariant.name) } }
                         @if let Some(first) = invariant.violations.first() { ": " (first.summary) }
                     }
                 }
@@ -83,7 +83,7 @@ fn figures(report: &Report) -> Markup {
     let sent: usize = report.partitions.iter().flat_map(|it| &it.writes).map(|write| write.records).sum();
     let or_dash = |time: Option<Duration>| time.map_or("–".into(), span);
     let figures = [
-        (number(all.records), "records acknowledged"),
+        (number(all.records), "records acked at acks=all"),
         (number(sent - all.records), "refused or unanswered"),
         (or_dash(all.percentile(50)), "median latency"),
         (or_dash(all.percentile(99)), "99th percentile"),
@@ -93,23 +93,21 @@ fn figures(report: &Report) -> Markup {
 }
 
 fn close_ups(report: &Report, pauses: &[Duration], worst_first: &[usize]) -> Markup {
-    let around = |at: Duration, before: Duration| -> Range<Duration> {
-        let start = at.saturating_sub(before).min(report.duration - CLOSE_UP);
-        start..start + CLOSE_UP
-    };
-    html! {
-        @if let Some(at) = report.first_violation() {
-            details open {
-                summary { "Close-up of the first violation, at " (moment(at)) }
-                (timeline(report, pauses, around(at, CLOSE_UP * 3 / 4)))
-            }
+    let violation = report.first_violation().map(|at| (at, format!("the first violation, at {}", moment(at))));
+    let faults = worst_first.iter().map(|&at| {
+        let Fault { label, during, .. } = &report.faults[at];
+        (during.start, format!("fault {}, {label}: a pause of {}", at + 1, span(pauses[at])))
+    });
+    let mut views: Vec<(Range<Duration>, String)> = Vec::new();
+    for (at, subject) in violation.into_iter().chain(faults) {
+        if views.len() < MAX_CLOSE_UPS && !views.iter().any(|(window, _)| window.contains(&at)) {
+            let start = at.saturating_sub(CLOSE_UP / 4).min(report.duration - CLOSE_UP);
+            views.push((start..start + CLOSE_UP, subject));
         }
-        @for (rank, &at) in worst_first.iter().take(PAUSE_CLOSE_UPS).enumerate() {
-            @let fault = &report.faults[at];
-            details open[rank == 0] {
-                summary { "Close-up of fault " (at + 1) ", " (fault.label) ": a pause of " (span(pauses[at])) }
-                (timeline(report, pauses, around(fault.during.start, CLOSE_UP / 4)))
-            }
+    }
+    html! {
+        @for (rank, (window, subject)) in views.into_iter().enumerate() {
+            details open[rank == 0] { summary { "Close-up of " (subject) } (timeline(report, pauses, window)) }
         }
     }
 }
@@ -178,8 +176,9 @@ fn checks(report: &Report) -> Markup {
 
 fn violations(report: &Report) -> Markup {
     html! {
-        h2 #violations { "Violations" }
+        h2 { "Violations" }
         @for invariant in report.verdict.broken() {
+            a id=(invariant.name) {}
             @for violation in &invariant.violations {
                 section.violation {
                     h3 { (invariant.name) ": " (violation.summary) }
