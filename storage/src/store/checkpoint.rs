@@ -3,7 +3,7 @@
 //! The committer takes the snapshots between two commits and begins a new lap of the journal. Once it has written what
 //! they describe, the background worker syncs those files and replaces the checkpoint, while commits go on.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::Path;
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ use crate::segment::{Segment, Unsynced};
 use crate::{LossKind, Offset, PartitionId, Timestamp};
 
 const FILE: &str = "checkpoint";
+/// Names the latest checkpoint. An older one would pass its checksum, and have recovery cut off all that came since.
+/// It is not synced: whatever becomes of it, it never names a checkpoint that was not durable.
+const WITNESS: &str = "checkpoint.latest";
 /// Covers the journal's entries too.
 const VERSION: u8 = 1;
 
@@ -71,10 +74,17 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// A damaged checkpoint counts as none. A start then rebuilds the logs from their files.
+    /// A damaged or outdated checkpoint counts as none. A start then rebuilds the logs from their files.
     pub async fn load(disk: &dyn Disk, root: &Path) -> io::Result<Option<Checkpoint>> {
         let path = root.join(FILE);
+        // Read first, since a running store may save another in between.
+        let witness = disk::read_file(disk, &root.join(WITNESS)).await?;
+        let latest: Option<(Uuid, u64)> = witness.and_then(|bytes| codec::unseal(VERSION, &bytes).ok());
         match disk::read_file(disk, &path).await?.map(|bytes| codec::unseal(VERSION, &bytes)).transpose() {
+            Ok(Some(Checkpoint { store, lap, .. })) if latest.is_some_and(|it| it.0 == store && it.1 > lap.number) => {
+                tracing::error!(?path, "the checkpoint is not the latest that was written");
+                Ok(None)
+            }
             Err(DecodeError::Checksum) => {
                 tracing::error!(?path, "the checkpoint is damaged");
                 Ok(None)
@@ -85,7 +95,11 @@ impl Checkpoint {
 
     pub async fn save(self, disk: &dyn Disk, root: &Path, unsynced: Unsynced) -> io::Result<()> {
         unsynced.sync(disk, root).await?;
-        disk::replace_file(disk, &root.join(FILE), &codec::seal(VERSION, &self)).await
+        disk::replace_file(disk, &root.join(FILE), &codec::seal(VERSION, &self)).await?;
+        let (witness, latest) =
+            (disk.create(&root.join(WITNESS)).await?, codec::seal(VERSION, &(self.store, self.lap.number)));
+        witness.write_at(0, &[IoSlice::new(&latest)]).await?;
+        witness.set_size(latest.len() as u64).await
     }
 }
 

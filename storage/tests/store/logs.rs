@@ -142,7 +142,10 @@ async fn a_deleted_log_leaves_nothing_and_one_set_aside_keeps_its_files() {
     assert!(Rig::open(&disk).await.logs.is_empty());
     let all = disk.list(&path("")).await.unwrap();
     let (stray, rest) = all.split_last().unwrap();
-    assert_eq!(rest, ["__cluster_metadata-0", "checkpoint", "journal.0", "journal.1", "lost+found"]);
+    assert_eq!(
+        rest,
+        ["__cluster_metadata-0", "checkpoint", "checkpoint.latest", "journal.0", "journal.1", "lost+found"]
+    );
     assert!(stray.starts_with("t-0.") && stray.ends_with("-stray"));
     let kept = disk::read_file(&disk, &path(stray).join("00000000000000000000.log")).await.unwrap().unwrap();
     assert_eq!(kept.len() as u64, 2 * BATCH_BYTES);
