@@ -19,6 +19,7 @@ use crate::{Batch, LeaderEpoch, LogConfig, LogEnd, Offset, PartitionId, Timestam
 pub(crate) use epochs::Epochs;
 pub use inspection::{Finding, Hole, Inspection};
 pub use producers::SequenceError;
+pub(crate) use producers::UNKNOWN_TIME;
 pub use read::{Found, PendingRead, Read};
 pub(crate) use shared::{Shared, View};
 pub use summary::LogOrigin;

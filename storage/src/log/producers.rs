@@ -10,6 +10,8 @@ use crate::{Batch, Offset, Timestamp};
 const MAX_IN_FLIGHT: usize = 5;
 /// A truncation may cut all that were in flight. Twice as many are kept, so that the five before them are still known.
 const KEPT_BATCHES: usize = 2 * MAX_IN_FLIGHT;
+/// When a batch was appended that recovery found in a segment file. Its producer counts as seen at the next expiry.
+pub const UNKNOWN_TIME: Timestamp = Timestamp(i64::MAX);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SequenceError {
@@ -110,11 +112,13 @@ impl Producers {
         Producers { forgotten_up_to: self.forgotten_up_to, ..producers }
     }
 
-    /// Forgets the producers that were last seen at `cutoff` or before, and says whether there were any.
-    pub fn expire(&mut self, cutoff: Timestamp) -> bool {
+    /// Forgets the producers that were last seen at `cutoff` or before, and says whether anything changed.
+    pub fn expire(&mut self, now: Timestamp, cutoff: Timestamp) -> bool {
+        let undated = self.by_id.values_mut().filter(|producer| producer.last_seen == UNKNOWN_TIME);
+        let dated = undated.map(|producer| producer.last_seen = now).count();
         let expired = self.by_id.extract_if(.., |_, producer| producer.last_seen <= cutoff);
         let greatest = expired.map(|(id, _)| id).max();
         self.forgotten_up_to = self.forgotten_up_to.max(greatest);
-        greatest.is_some()
+        greatest.is_some() || dated > 0
     }
 }

@@ -194,7 +194,7 @@ impl Committer {
                 self.journal.add(&Entry::Trimmed { key, start });
                 self.schedule.wanted = true;
             }
-            Change::ExpireProducers(cutoff) => drop(log.summary.producers.expire(cutoff)),
+            Change::ExpireProducers { now, cutoff } => drop(log.summary.producers.expire(now, cutoff)),
             Change::Remove { set_aside } => self.remove(key, set_aside).await?,
         }
         Ok(())

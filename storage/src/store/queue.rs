@@ -51,7 +51,7 @@ pub enum Change {
     Truncate(Offset),
     Reset(Box<Summary>),
     Trim(Offset),
-    ExpireProducers(Timestamp),
+    ExpireProducers { now: Timestamp, cutoff: Timestamp },
     Remove { set_aside: bool },
 }
 

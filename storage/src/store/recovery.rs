@@ -19,7 +19,7 @@ use super::journal::{self, Entry, Journal, Replayed};
 use super::log_writer::LogWriter;
 use super::{LogKey, dirs};
 use crate::disk::{self, Disk};
-use crate::log::{Epochs, Summary};
+use crate::log::{Epochs, Summary, UNKNOWN_TIME};
 use crate::segment::{DELETED, OpenFiles, Segments};
 use crate::{Batch, LogConfig, LossKind, Offset, PartitionId, StoreOptions, Timestamp};
 
@@ -60,7 +60,7 @@ impl Promise {
             return None;
         }
         if is_new {
-            summary.append(batch, now);
+            summary.append(batch, UNKNOWN_TIME);
         }
         Some(now)
     }

@@ -7,4 +7,5 @@ mod full;
 mod logs;
 mod model;
 mod repair;
+mod restarts;
 mod rig;
