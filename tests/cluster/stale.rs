@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 use crate::replication::{brokers_and_a_controller, led_by_one};
-use logboom::chaos::workload::records::{self, Sequence};
+use logboom::chaos::workload::records::Sequence;
 
 async fn set(cluster: &Cluster, partition: &Partition, name: &str, value: &str) {
     let change = (name.to_owned(), ConfigChange::Set(value.into()));

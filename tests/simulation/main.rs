@@ -16,6 +16,7 @@ mod process;
 mod scenario;
 mod seeds;
 mod setup;
+mod stories;
 mod trace;
 mod world;
 
