@@ -9,12 +9,15 @@ use crate::chaos::history::{
     Call, Commit, History, Isolation, Name, Op, Outcome, Partition, Produce, Topic, Transaction, Value,
 };
 
+/// A group, a topic, a partition's index and an offset.
+type CommittedOffset<'h> = (&'h Name, &'h Name, i32, i64);
+
 pub struct Index<'h> {
     pub history: &'h History,
     pub logs: BTreeMap<&'h Partition, Log<'h>>,
     pub transactions: BTreeMap<Transaction, Fate<'h>>,
     /// Every commit of an offset, whichever incarnation of the topic it was meant for.
-    commits: BTreeMap<(&'h Name, &'h Name, i32, i64), Vec<(&'h Call, &'h Commit)>>,
+    commits: BTreeMap<CommittedOffset<'h>, Vec<(&'h Call, &'h Commit)>>,
     /// The place of each value's call in the history, and its own place in that call.
     sends: FxHashMap<Value, (u32, u32)>,
     /// Values that more than one send claims.

@@ -188,3 +188,16 @@ impl Sender<'_> {
         !self.idempotent && (error.is_retriable() || error.code() == Some(InvalidTimestamp))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_pace_spaces_records_out_and_does_not_make_up_for_a_pause() {
+        let (mut pace, began) = (Pace::new(1000), Instant::now());
+        assert_eq!([3, 2, 1].map(|records| (pace.book(records) - began).as_millis()), [0, 3, 5]);
+        tokio::time::advance(Duration::from_secs(5)).await;
+        assert_eq!(pace.book(1), Instant::now() - Pace::SLACK);
+    }
+}

@@ -38,3 +38,39 @@ impl History {
         self.final_reads.push(read);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::records::{Record, Sequence};
+    use super::*;
+
+    fn sent() -> Record {
+        Record { key: Some("7".into()), ..records::record(1000, "value") }
+    }
+
+    fn read(segment: Bytes) -> History {
+        let files = [("00000000000000000000.index", Bytes::from("other")), ("00000000000000000000.log", segment)];
+        let mut history = History::default();
+        history.add_replica(&"t-0".parse().unwrap(), 2, files.map(|(name, bytes)| (name.to_owned(), bytes)).into());
+        history
+    }
+
+    #[test]
+    fn a_record_reads_as_it_was_sent_only_if_nothing_in_it_changed() {
+        let held = |record| read(records::encode(vec![record], Sequence::NONE).unwrap()).final_reads.remove(0).records;
+        assert_eq!(held(sent()), [records::digest(&sent())]);
+        let headers = [(logboom_client::text("added"), None)].into();
+        for changed in
+            [Record { value: None, ..sent() }, Record { timestamp: 1001, ..sent() }, Record { headers, ..sent() }]
+        {
+            assert_ne!(held(changed), held(sent()));
+        }
+    }
+
+    #[test]
+    fn a_rotten_segment_is_a_fact_that_fails() {
+        let mut segment = records::encode(vec![sent()], Sequence::NONE).unwrap().to_vec();
+        *segment.last_mut().unwrap() ^= 1;
+        assert!(matches!(read(segment.into()).facts[..], [Fact { about: Demand::Readable, holds: false, .. }]));
+    }
+}
