@@ -60,11 +60,26 @@ async fn a_damaged_or_missing_identity_is_rebuilt() {
 #[tokio::test]
 async fn a_damaged_or_missing_metadata_store_does_not_make_partitions_look_orphaned() {
     assert_serves_after_each(&[
-        |dir| fs::write(dir.join(STORE).join("snapshot"), "not a snapshot").unwrap(),
         |dir| flip_bit(&dir.join(STORE).join("00000000000000000000.log")),
         |dir| fs::remove_dir_all(dir.join(STORE)).unwrap(),
     ])
     .await;
+}
+
+#[tokio::test]
+async fn a_damaged_metadata_snapshot_does_not_make_partitions_look_orphaned() {
+    let (mut cluster, partition) = with_sole_replica().await;
+    cluster.node(3).start();
+    cluster.has_brokers(3).await;
+    // A repair leaves the topic in a snapshot, and nowhere else in the store.
+    let node = cluster.node(3);
+    flip_bit(&node.data_dir().join(STORE).join("00000000000000000000.log"));
+    node.process().logs(&["rewrote", "metadata store"]).await;
+    node.stop().await;
+    flip_bit(&node.data_dir().join(STORE).join("snapshot"));
+    node.start();
+    node.process().logs(&["damaged", "cannot read snapshot"]).await;
+    assert_eq!(cluster.read(&partition).await, ["precious"]);
 }
 
 #[tokio::test]
