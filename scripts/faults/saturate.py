@@ -1,11 +1,13 @@
 """Keeps every core and the disk busy, and measures how busy they were."""
 
+import mmap
 import os
 import re
-import shlex
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,25 +15,34 @@ from pathlib import Path
 from harness import TIED_TO_US
 
 LOOPS_PER_CORE = 2
-# Each writer rewrites one file again and again. Some fill the page cache and then sync it all at once. They run short
-# of CPU before a fast disk is busy, so the others bypass the cache and sync each block.
-WRITERS = 2 * ["conv=fsync"] + 6 * ["oflag=direct,sync"]
-BLOCK, BLOCKS = "16M", 16
+# Each writer's flags. Some fill the page cache and then sync it all at once. They run short of CPU before a fast disk
+# is busy, so the others bypass the cache and sync each block.
+WRITERS = 2 * [0] + 6 * [os.O_DIRECT | os.O_SYNC]
+BLOCK_BYTES, FILE_BYTES = 16 << 20, 256 << 20
 
 
 @contextmanager
 def saturating(directory: Path) -> Iterator[None]:
-    dd = f"{shlex.join(TIED_TO_US)} dd if=/dev/zero bs={BLOCK} count={BLOCKS} conv=notrunc status=none"
-    loops = ["while :; do :; done"] * LOOPS_PER_CORE * len(os.sched_getaffinity(0))
-    loops += [f"while {dd} {flag} of=ballast-{n}; do :; done" for n, flag in enumerate(WRITERS)]
-    with ExitStack() as stack:
-        processes = []
-        for loop in loops:
-            processes.append(stack.enter_context(subprocess.Popen([*TIED_TO_US, "sh", "-c", loop], cwd=directory)))
-            stack.callback(processes[-1].kill)
+    stopping = threading.Event()
+    with ThreadPoolExecutor(len(WRITERS)) as pool, ExitStack() as stack:
+        stack.callback(stopping.set)
+        for _ in range(LOOPS_PER_CORE * len(os.sched_getaffinity(0))):
+            loop = stack.enter_context(subprocess.Popen([*TIED_TO_US, "sh", "-c", "while :; do :; done"]))
+            stack.callback(loop.kill)
+        writers = [pool.submit(rewrite, directory / f"ballast-{n}", flags, stopping) for n, flags in enumerate(WRITERS)]
         yield
-        if any(process.poll() is not None for process in processes):
-            raise RuntimeError("a writer stopped early, so the disk was not kept busy")
+    for writer in writers:
+        writer.result()
+
+
+def rewrite(path: Path, flags: int, stopping: threading.Event) -> None:
+    # A mapping is aligned as O_DIRECT needs. Its bytes are random, since a virtual disk may skip zeros.
+    with mmap.mmap(-1, BLOCK_BYTES) as block, os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | flags), "wb") as file:
+        block.write(os.urandom(BLOCK_BYTES))
+        while not stopping.is_set():
+            for position in range(0, FILE_BYTES, BLOCK_BYTES):
+                os.pwrite(file.fileno(), block, position)
+            os.fsync(file.fileno())
 
 
 @dataclass(frozen=True)
