@@ -99,6 +99,7 @@ async fn a_write_that_loses_its_replicas_midway_is_not_acknowledged() {
     let patient = patiently("the write fails", partition.produce(batch(&["b"]))).await;
     for failed in [hasty, patient] {
         assert!(error(failed.error_code).is_some_and(|code| code.is_retriable()), "{failed:?}");
+        assert_eq!(failed.base_offset, -1);
     }
 }
 
