@@ -156,21 +156,38 @@ async fn catch_up(
             link.lanes[Lane::CatchUp as usize].credited.notified().await;
         }
         let Some(replica) = replicas.get(partition) else { continue };
-        let read = replica.lead(|leader, log| leader.follower(follower)?.catch_up_read(log, session)).flatten();
+        let next = |gathered: &[Batch]| {
+            replica.lead(|leader, log| leader.follower(follower)?.catch_up_read(log, session, gathered)).flatten()
+        };
+        let gathered = gather(next).await;
         let deliver = move |batches: Vec<Batch>| {
             replica.lead(|leader, log| leader.follower(follower).map(|to| to.catch_up_with(log, session, &batches)));
         };
-        match read {
-            None => deliver(Vec::new()),
-            Some(Read::Ready(batches)) => deliver(batches),
-            Some(Read::Disk(read)) => match read.await {
-                Ok(batches) => deliver(batches),
-                Err(ReadError::Changed) => deliver(Vec::new()),
-                Err(cause) => {
-                    debug!("broker {follower} cannot catch up on {partition}: {cause}");
-                    tokio::spawn(sleep(RETRY_READ).map(move |()| deliver(Vec::new())));
-                }
-            },
+        match gathered {
+            Ok(batches) => deliver(batches),
+            Err(ReadError::Changed) => deliver(Vec::new()),
+            Err(cause) => {
+                debug!("broker {follower} cannot catch up on {partition}: {cause}");
+                tokio::spawn(sleep(RETRY_READ).map(move |()| deliver(Vec::new())));
+            }
         }
     }
+}
+
+/// Reads on until `next` has no more, since one read stops where its segment ends or the cache begins.
+pub(super) async fn gather(next: impl Fn(&[Batch]) -> Option<Read>) -> Result<Vec<Batch>, ReadError> {
+    let mut gathered = Vec::new();
+    loop {
+        let read = match next(&gathered) {
+            None => break,
+            Some(Read::Ready(batches)) => Ok(batches),
+            Some(Read::Disk(read)) => read.await,
+        };
+        match read {
+            Ok(batches) if !batches.is_empty() => gathered.extend(batches),
+            Err(cause) if gathered.is_empty() => return Err(cause),
+            _ => break,
+        }
+    }
+    Ok(gathered)
 }

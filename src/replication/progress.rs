@@ -9,6 +9,7 @@ use logboom_storage::{Batch, LeaderEpoch, Log, LogEnd, Offset, Read};
 use super::leader::TICK;
 use super::link::{Lane, Link};
 use super::message::{Action, Push, Report, Round, Session};
+use crate::peer::channel::Payload;
 
 /// The most that one push carries to a follower that is catching up, unless one batch is larger.
 const CATCH_UP_BYTES: usize = 4 << 20;
@@ -25,6 +26,8 @@ pub struct Progress {
     session: Session,
     flow: Flow,
     lane: Lane,
+    /// The last push from the catch-up task held all that there was, so what it lacks has been appended since.
+    chasing: bool,
     /// Where the follower's log will end once it has taken all that was sent.
     sent: LogEnd,
     sent_high_watermark: Offset,
@@ -63,6 +66,7 @@ impl Progress {
             session: Session { leader_epoch, number: 0 },
             flow: Flow::Probing,
             lane: Lane::Live,
+            chasing: false,
             sent: LogEnd::default(),
             sent_high_watermark: Offset(0),
             stored: None,
@@ -164,7 +168,7 @@ impl Progress {
             return;
         }
         let end = log.end().offset;
-        let rest = match self.read(log) {
+        let rest = match self.read(log, &[]) {
             _ if self.sent.offset == end => Some(Vec::new()),
             Some(Read::Ready(batches)) if batches.last().map(Batch::end_offset) == Some(end) => Some(batches),
             _ => None,
@@ -178,15 +182,17 @@ impl Progress {
         }
     }
 
-    /// `None` if there is nothing to read: the follower has it all, or retention has passed it.
-    fn read(&self, log: &Log) -> Option<Read> {
-        let (from, until) = (self.sent.offset, log.end().offset);
-        (log.start()..until).contains(&from).then(|| log.read(from, until, CATCH_UP_BYTES, true))
+    /// What follows `gathered` in the next push. `None` if there is nothing to read: that is all, the push is large
+    /// enough, or retention has passed it.
+    fn read(&self, log: &Log, gathered: &[Batch]) -> Option<Read> {
+        let (from, until) = (gathered.last().map_or(self.sent.offset, Batch::end_offset), log.end().offset);
+        let room = CATCH_UP_BYTES.checked_sub(gathered.size()).filter(|&room| room >= CATCH_UP_BYTES / 2)?;
+        (log.start()..until).contains(&from).then(|| log.read(from, until, room, gathered.is_empty()))
     }
 
-    /// What the catch-up task should read for the request that it got in `session`.
-    pub fn catch_up_read(&self, log: &Log, session: Session) -> Option<Read> {
-        self.read(log).filter(|_| (self.session, self.flow) == (session, Flow::Reading))
+    /// What the catch-up task should read next for the request that it got in `session`.
+    pub fn catch_up_read(&self, log: &Log, session: Session, gathered: &[Batch]) -> Option<Read> {
+        self.read(log, gathered).filter(|_| (self.session, self.flow) == (session, Flow::Reading))
     }
 
     /// The catch-up task's answer. No batches means that it could not read them, and the logs are compared afresh.
@@ -197,7 +203,14 @@ impl Progress {
         if batches.is_empty() {
             return self.compare(log, self.sent);
         }
-        self.start_session(Lane::CatchUp, Flow::CatchingUp);
+        let is_all = batches.last().map(Batch::end_offset) == Some(log.end().offset);
+        // Under steady writes, a follower that is sent one push at a time would stay a round trip behind for ever.
+        if is_all && self.chasing && self.link().is_some_and(|link| link.has_credit(Lane::Live)) {
+            self.start_session(Lane::Live, Flow::Live);
+        } else {
+            self.start_session(Lane::CatchUp, Flow::CatchingUp);
+        }
+        self.chasing = is_all && self.flow != Flow::Live;
         self.push(log, batches);
     }
 

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::follower::Follower;
 use super::leader::{Acks, AppendError, Conditions, Leader};
-use super::link::{Lane, Link, Links};
+use super::link::{Lane, Link, Links, gather};
 use super::message::{Answer, Push, Session};
 use super::waiters::Wait;
 use crate::peer::channel::{self, Outbox};
@@ -62,13 +62,6 @@ async fn let_disks_work() {
 
 async fn outcome(wait: Wait) -> Result<(), ResponseError> {
     wait.until(Instant::now()).await
-}
-
-async fn resolve(read: Read) -> Vec<Batch> {
-    match read {
-        Read::Ready(batches) => batches,
-        Read::Disk(read) => read.await.unwrap(),
-    }
 }
 
 impl Trio {
@@ -149,7 +142,7 @@ impl Trio {
     async fn push_to(&mut self, to: usize) {
         while let Ok((_, session)) = self.nodes[to].catch_ups.try_recv() {
             let (log, progress) = (&self.nodes[self.leading].log, self.leader.follower(id(to)).unwrap());
-            let batches = resolve(progress.catch_up_read(log, session).unwrap()).await;
+            let batches = gather(|gathered| progress.catch_up_read(log, session, gathered)).await.unwrap();
             progress.catch_up_with(log, session, &batches);
         }
         for lane in [Lane::CatchUp, Lane::Live] {

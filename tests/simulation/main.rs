@@ -13,6 +13,7 @@ mod nemesis;
 mod network;
 mod news;
 mod process;
+mod regressions;
 mod scenario;
 mod seeds;
 mod setup;
