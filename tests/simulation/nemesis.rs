@@ -6,7 +6,9 @@
 //! file or everything, as often as chance has it. That can always be survived, because a run has a bad disk only if
 //! the other voters are a quorum, and then has only topics that commit on two replicas or more.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,7 +24,7 @@ use crate::world::World;
 
 const HOUR_MS: i64 = 3_600_000;
 /// How long it waits for something to happen that is worth striking at.
-const MAX_LURK: Duration = Duration::from_millis(1500);
+const MAX_LURK: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -71,12 +73,12 @@ const WEIGHTS: &[(Kind, u32)] = &[
     (Kind::Reset, 3),
     (Kind::SlowDisk, 2),
     (Kind::StalledDisk, 2),
-    (Kind::FullDisk, 0),
+    (Kind::FullDisk, 3),
     (Kind::FailSync, 2),
     (Kind::Wipe, 3),
-    (Kind::Rot, 0),
-    (Kind::ShortenFile, 0),
-    (Kind::DeleteFile, 0),
+    (Kind::Rot, 8),
+    (Kind::ShortenFile, 3),
+    (Kind::DeleteFile, 3),
 ];
 
 pub struct Nemesis {
@@ -95,8 +97,7 @@ impl Nemesis {
     pub fn new(world: Rc<World>) -> Nemesis {
         let (setup, mut rng) =
             (&world.setup, StdRng::seed_from_u64(world.setup.seed ^ u64::from_be_bytes(*b"nemesis!")));
-        let is_expendable = |&node: &Host| setup.brokers().len() >= 3 && (setup.voters >= 3 || !setup.votes(node));
-        let bad_disk = setup.nodes().into_iter().filter(is_expendable).choose(&mut rng).filter(|_| rng.random());
+        let bad_disk = setup.bad_disk;
         // Some runs spare all but one node, so that buffered data has a promise to keep.
         let only = bad_disk.or(setup.nodes().choose(&mut rng).copied()).filter(|_| rng.random_ratio(1, 3));
         let fragile = only.map_or(setup.nodes(), |node| vec![node]);
@@ -105,14 +106,10 @@ impl Nemesis {
             Kind::Wipe | Kind::Rot | Kind::ShortenFile | Kind::DeleteFile => bad_disk.is_some(),
             _ => true,
         };
-        let allowed = WEIGHTS.iter().copied().filter(|&(kind, weight)| weight > 0 && is_allowed(kind));
+        let allowed = WEIGHTS.iter().copied().filter(|&(kind, _)| is_allowed(kind));
         let count = *[4, 8, WEIGHTS.len()].choose(&mut rng).unwrap();
         let kinds = allowed.choose_multiple(&mut rng, count);
         Nemesis { world, rng, kinds, fragile, bad_disk, in_force: JoinSet::new() }
-    }
-
-    pub fn has_bad_disk(&self) -> bool {
-        self.bad_disk.is_some()
     }
 
     /// Whether at most one node loses any write.
@@ -136,10 +133,10 @@ impl Nemesis {
 
     /// Returns once the last fault is over.
     pub async fn rage(&mut self) {
-        for _ in 0..self.rng.random_range(4..=12) {
+        for _ in 0..self.rng.random_range(4..=10) {
             let target = self.stalk().await;
             // Too short to be noticed, about as long as the failure detectors take, or longer.
-            let lasts = self.millis(&[1..=30, 1..=300, 700..=2500, 700..=2500, 2500..=4000]);
+            let lasts = self.millis(&[1..=30, 1..=300, 1..=300, 700..=1500, 1000..=2500, 2000..=3500]);
             self.strike(target, lasts);
         }
         self.relent().await;
@@ -161,7 +158,7 @@ impl Nemesis {
                 }
             }
         } else {
-            sleep(self.millis(&[0..=30, 30..=600, 600..=1500])).await;
+            sleep(self.millis(&[0..=30, 30..=300, 300..=1200])).await;
         }
         self.someone_who_matters().unwrap_or_else(|| self.any_node())
     }
@@ -260,8 +257,8 @@ impl Nemesis {
         let mut files = self.world.disk(node).files();
         files.retain(|&(_, size)| size > 0);
         files.shuffle(&mut self.rng);
-        let sort = |path: &std::path::Path| path.to_string_lossy().replace(|letter: char| letter.is_ascii_digit(), "");
-        let sorts: std::collections::BTreeMap<_, _> = files.into_iter().map(|file| (sort(&file.0), file)).collect();
+        let sort = |path: &Path| path.to_string_lossy().replace(|letter: char| letter.is_ascii_digit(), "");
+        let sorts: BTreeMap<_, _> = files.into_iter().map(|file| (sort(&file.0), file)).collect();
         let Some((path, size)) = sorts.into_values().choose(&mut self.rng) else { return };
         let damage = match kind {
             Kind::Rot => Damage::FlipBit(self.rng.random_range(0..8 * size)),

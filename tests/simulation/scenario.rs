@@ -11,6 +11,7 @@ use logboom::chaos::check;
 use logboom::chaos::history::Topic;
 use logboom::chaos::workload::{Role, Workload, create, place};
 use logboom_client::{Acks, NewTopic, TopicPartition};
+use logboom_raft::NodeId;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -44,6 +45,9 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
     world.heal().await?;
     world.trace.note("settle");
     let mut history = workload.settle(BOUND).await;
+    if let Some(node) = world.setup.bad_disk {
+        world.within("see the bad disk repaired", repaired(&world, node)).await?;
+    }
     world.stop(&world.setup.nodes()).await?;
     for (partition, node) in history.replicas_to_read() {
         history.add_replica(&partition, node, world.replica(Host(node), &(&partition).into()));
@@ -56,7 +60,7 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
 /// Each with what it is allowed to lose.
 fn topics(world: &World, nemesis: &Nemesis, rng: &mut StdRng) -> Vec<(NewTopic, Topic)> {
     let copies = copies(world);
-    let few = match nemesis.has_bad_disk() {
+    let few = match world.setup.bad_disk.is_some() {
         true => NewTopic::new("few").replicas(2).config("min.insync.replicas", "2"),
         false => NewTopic::new("few").replicas(rng.random_range(1..=copies.min(2))),
     };
@@ -67,7 +71,7 @@ fn topics(world: &World, nemesis: &Nemesis, rng: &mut StdRng) -> Vec<(NewTopic, 
         (trimmed, Topic { retention_bytes: Some(RETAINED_BYTES), ..Topic::new("trimmed") }),
     ];
     // If one replica is damaged and the others lose power, a buffered partition rightly waits for an operator.
-    if nemesis.spares_buffered_data() || !nemesis.has_bad_disk() {
+    if nemesis.spares_buffered_data() || world.setup.bad_disk.is_none() {
         let may_lose = !nemesis.spares_buffered_data() || copies < 3;
         let buffered = NewTopic::new("buffered").replicas(copies).config("flush.before.ack", "false");
         topics.push((buffered, Topic { may_lose, ..Topic::new("buffered") }));
@@ -110,4 +114,25 @@ async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) ->
         workload.write(&TopicPartition::new(name, 1)).await?;
     }
     Ok(())
+}
+
+/// Waits until each of the node's logs has the same bytes as another replica.
+async fn repaired(world: &World, node: Host) {
+    let image = world.image();
+    for topic in image.topics() {
+        for (&index, state) in topic.partitions.iter().filter(|(_, state)| state.replicas.contains(&NodeId(node.0))) {
+            let Some(other) = state.replicas.iter().map(|&id| Host::from(id)).find(|&id| id != node) else { continue };
+            let log = |node| {
+                let files = world.replica(node, &TopicPartition::new(&*topic.name, index)).into_iter();
+                files.filter_map(|(name, bytes)| name.ends_with(".log").then_some(bytes)).collect::<Vec<_>>().concat()
+            };
+            // Each replica trims at its own segments' ends.
+            let trims = topic.configs.contains_key("retention.bytes");
+            let agree =
+                |a: Vec<u8>, b: Vec<u8>| a == b || trims && !a.is_empty() && (a.ends_with(&b) || b.ends_with(&a));
+            while !agree(log(node), log(other)) {
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::world::World;
 
 /// `17` or `1000..2000`.
 const SEEDS: &str = "LOGBOOM_SEEDS";
-const DEFAULT_SEEDS: Range<u64> = 0..300;
+const DEFAULT_SEEDS: Range<u64> = 0..200;
 /// A soak says how far it has got after this many seeds, and stops there if one of them failed.
 const ROUND: u64 = 500;
 

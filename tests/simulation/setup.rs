@@ -7,7 +7,7 @@ use logboom::{Config, Properties};
 use logboom_client::Address;
 use logboom_raft::NodeId;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 pub const DATA_DIR: &str = "/data";
@@ -54,6 +54,8 @@ pub struct Setup {
     pub max_latency: Duration,
     /// How much a connection takes, each way, before its writer must wait.
     pub socket_bytes: usize,
+    /// A node whose files the others can make good. It scrubs them all the time.
+    pub bad_disk: Option<Host>,
     /// Has the last word on each node's settings.
     pub adjust: fn(&mut Config),
 }
@@ -62,7 +64,16 @@ impl Setup {
     /// Three nodes that all vote and hold partitions, on a fast network. The seed chooses their sizes.
     pub fn new(seed: u64) -> Setup {
         let (max_latency, socket_bytes) = (Duration::from_millis(2), 1 << 20);
-        Setup { seed, voters: 3, only_voting: 0, extra_brokers: 0, max_latency, socket_bytes, adjust: |_| {} }
+        Setup {
+            seed,
+            voters: 3,
+            only_voting: 0,
+            extra_brokers: 0,
+            max_latency,
+            socket_bytes,
+            bad_disk: None,
+            adjust: |_| {},
+        }
     }
 
     /// The seed chooses everything.
@@ -71,13 +82,18 @@ impl Setup {
         let voters = *[1, 1, 3, 3, 3, 3, 3, 5].choose(rng).unwrap();
         let only_voting = if rng.random_ratio(1, 5) { rng.random_range(1..=voters) } else { 0 };
         let brokers = *[1, 2, 3, 3, 3, 3, 3, 3, 4, 5].choose(rng).unwrap();
-        Setup {
+        let setup = Setup {
             voters,
             only_voting,
             extra_brokers: (brokers - (voters - only_voting)).max(0),
             max_latency: Duration::from_millis(*[1, 3, 10, 40].choose(rng).unwrap()),
             socket_bytes: *[16 << 10, 1 << 20].choose(rng).unwrap(),
             ..Setup::new(seed)
+        };
+        let is_expendable = |&node: &Host| setup.brokers().len() >= 3 && (voters >= 3 || !setup.votes(node));
+        Setup {
+            bad_disk: setup.nodes().into_iter().filter(is_expendable).choose(rng).filter(|_| rng.random()),
+            ..setup
         }
     }
 
@@ -108,6 +124,7 @@ impl Setup {
             (true, false) => ("broker", clients),
             (false, _) => ("controller", peers),
         };
+        let scrubs = self.bad_disk == Some(node);
         let properties = [
             ("node.id", &*node.0.to_string()),
             ("process.roles", roles),
@@ -116,6 +133,8 @@ impl Setup {
             ("log.dirs", DATA_DIR),
             ("leader.imbalance.check.interval.seconds", "2"),
             ("log.retention.check.interval.ms", "300"),
+            ("log.scrub.interval.ms", if scrubs { "1500" } else { "86400000" }),
+            ("log.scrub.bytes.per.second", "1000000000"),
             // A broker whose clock has jumped back would refuse every record.
             ("log.message.timestamp.after.max.ms", &i64::MAX.to_string()),
             ("group.initial.rebalance.delay.ms", "0"),
@@ -138,6 +157,9 @@ impl Setup {
         config.quorum.kept_entries = size(&[0, 10, 5000]);
         config.quorum.segment_bytes = size(&[1 << 10, 16 << 10, 16 << 20]);
         config.quorum.cache_bytes = size(&[512, 2 << 20]) as usize;
+        if scrubs {
+            config.quorum.scrub_interval = Duration::from_millis(size(&[100, 1000]));
+        }
         (self.adjust)(&mut config);
         config
     }
