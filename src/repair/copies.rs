@@ -47,7 +47,7 @@ pub async fn answer(broker: Ready, request: Bytes) -> Bytes {
                 Err(_) => Vec::new(),
             },
         };
-        let parts: Vec<&[u8]> = batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]).collect();
+        let parts: Vec<&[u8]> = batches.iter().flat_map(Batch::parts).collect();
         Some(Bytes::from(parts.concat()))
     };
     codec::encode(&copies.await).into()

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use logboom_raft::NodeId;
 use logboom_storage::{Finding, Hole, Offset, PartitionId, ReadError};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
@@ -18,7 +20,7 @@ use crate::replication::Replica;
 
 const RETRY: Duration = Duration::from_millis(500);
 /// Readers fail at a known hole over and over. That is a reason to read the whole segment again only this often.
-const MIN_INSPECTION_GAP: Duration = Duration::from_secs(10);
+const MIN_INSPECTION_GAP: Duration = Duration::from_secs(600);
 
 pub struct Mender {
     broker: Arc<Broker>,
@@ -33,6 +35,8 @@ struct Case {
     holes: Vec<Hole>,
     /// Where the holes begin that have been reported as beyond repair.
     given_up: BTreeSet<Offset>,
+    /// A replica that has lost less. It is offered the lead only once, as it may have lost more elsewhere.
+    better: Option<NodeId>,
 }
 
 enum Outcome {
@@ -100,17 +104,40 @@ impl Mender {
                     case.inspected = None;
                     continue;
                 }
-                Outcome::NoCopy if case.given_up.insert(hole.offsets().start) => error!(
-                    "{hole} are gone: they are damaged here, and no replica has a good copy of the first. A read of \
-                     them fails, so consumers must seek to offset {}",
-                    hole.offsets().end
-                ),
+                Outcome::NoCopy if case.given_up.insert(hole.offsets().start) => {
+                    case.better = self.give_up(&hole).await
+                }
                 Outcome::NoCopy | Outcome::Waiting => {}
             }
-            replica.cannot_read(hole.offsets().start);
+            // If any of it is not committed, nothing more will be under this leader, as no follower can get past it.
+            // Under another it is just part of a tail to cut off.
+            let blocks_commits = replica.log(|log| log.committed() < hole.offsets().end) == Some(true);
+            let image = self.broker.image();
+            let is_in_sync = |id| image.partition(hole.partition()).is_some_and(|state| state.isr.contains(&id));
+            if (blocks_commits || case.better.is_some_and(is_in_sync)) && replica.resign() {
+                case.better = None;
+            }
             case.holes.push(hole);
         }
         Ok(())
+    }
+
+    /// A hole is filled from its first batch on, so it may outlast the part of it that is really lost. Returns a
+    /// replica that has some of the rest.
+    async fn give_up(&self, hole: &Hole) -> Option<NodeId> {
+        let (Range { start, end }, partition) = (hole.offsets(), hole.partition());
+        let replicas = self.broker.image().partition(partition).map(|state| state.replicas.clone());
+        for id in replicas.unwrap_or_default() {
+            let last = copies::ask(&self.broker, &self.caller, id, partition, end + -1..end).await;
+            if last.is_some_and(|batches| batches.first().is_some_and(|batch| batch.base_offset() > start)) {
+                error!(
+                    "{hole} are damaged here, and no replica has a good copy of the first; broker {id} has lost fewer"
+                );
+                return Some(id);
+            }
+        }
+        error!("{hole} are gone, as no replica has a good copy; consumers must seek to offset {end}");
+        None
     }
 
     async fn fill(&self, hole: &mut Hole) -> Result<Outcome, ReadError> {

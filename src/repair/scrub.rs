@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use logboom_storage::{Finding, Offset};
+use logboom_storage::{Finding, Offset, ReadError};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -51,7 +51,7 @@ async fn scrub(broker: &Broker, replica: &Arc<Replica>, pace: ScrubPace) {
         && let Some(Ok(Some(inspection))) = replica.log(|log| log.inspect(next))
     {
         let segment = inspection.offsets();
-        if let Ok(Finding::Holes(_)) = inspection.run(rest).await {
+        if let Ok(Finding::Holes(_)) | Err(ReadError::Io(_)) = inspection.run(rest).await {
             broker.replicas.store.suspects().add(id, segment.start);
         }
         next = segment.end;

@@ -275,7 +275,7 @@ impl Leader {
         let suspect = conditions.disk_stalled || loses_quorum && may_resign;
         let resigns = self.proposed.is_none() && suspect && self.state.isr.len() > 1;
         if resigns {
-            self.propose(log, ProposedChange::Resign { disk_stalled: conditions.disk_stalled });
+            self.propose(log, ProposedChange::Resign { disk_failing: conditions.disk_stalled });
         } else if self.proposed.is_none() && !behind.is_empty() {
             self.propose(log, ProposedChange::Shrink(behind));
         }
@@ -283,12 +283,13 @@ impl Leader {
         resigns
     }
 
-    /// If the batch is not committed, nothing ever will be under this leader, since no follower can get past it. Under
-    /// another it is just part of a tail to cut off.
-    pub fn cannot_read(&mut self, log: &Log, offset: Offset) {
-        if offset >= log.committed() && self.proposed.is_none() && self.state.isr.len() + self.state.elr.len() > 1 {
-            self.propose(log, ProposedChange::Resign { disk_stalled: true });
+    /// For a leader that cannot read its own log.
+    pub fn resign(&mut self, log: &Log) -> bool {
+        let resigns = self.proposed.is_none() && self.state.isr.len() + self.state.elr.len() > 1;
+        if resigns {
+            self.propose(log, ProposedChange::Resign { disk_failing: true });
         }
+        resigns
     }
 
     pub fn needs_ticks(&self, log: &Log) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use logboom_raft::NodeId;
 use logboom_raft::cluster::{Partition, Proposal};
-use logboom_storage::{LeaderEpoch, Log, Offset, Timestamp};
+use logboom_storage::{LeaderEpoch, Log, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -146,9 +146,9 @@ impl Replica {
         Some(look(&self.state.lock().as_ref()?.log))
     }
 
-    /// The batch at `offset` is damaged, and no copy is to be had for now.
-    pub fn cannot_read(self: &Arc<Self>, offset: Offset) {
-        self.lead(|leader, log| leader.cannot_read(log, offset));
+    /// If this replica leads, it leaves that to one with a sounder log. Says whether it offered to.
+    pub fn resign(self: &Arc<Self>) -> bool {
+        self.lead(|leader, log| leader.resign(log)) == Some(true)
     }
 
     pub fn settings(&self) -> Option<Arc<TopicSettings>> {

@@ -306,7 +306,7 @@ async fn below_min_isr_nothing_is_committed() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_would_lose_its_quorum_or_its_disk_first_offers_to_resign() {
     for (may_resign, expected) in
-        [(true, ProposedChange::Resign { disk_stalled: false }), (false, ProposedChange::Shrink(vec![id(B), id(C)]))]
+        [(true, ProposedChange::Resign { disk_failing: false }), (false, ProposedChange::Shrink(vec![id(B), id(C)]))]
     {
         let mut trio = Trio::in_sync().await;
         trio.write();
@@ -315,7 +315,7 @@ async fn a_leader_that_would_lose_its_quorum_or_its_disk_first_offers_to_resign(
     }
     let mut trio = Trio::in_sync().await;
     trio.tick(1, Conditions { disk_stalled: true, ..HEALTHY }, false);
-    assert_eq!(trio.proposal(), Some(ProposedChange::Resign { disk_stalled: true }));
+    assert_eq!(trio.proposal(), Some(ProposedChange::Resign { disk_failing: true }));
 }
 
 #[tokio::test(start_paused = true)]

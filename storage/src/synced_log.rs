@@ -129,7 +129,7 @@ impl SyncedLog {
     /// A crash leaves the new log, or the old one with its damage, and never a sound log that is shorter than both.
     pub async fn rewrite(&mut self, start: Offset, batches: &[Batch]) -> io::Result<()> {
         let (disk, dir) = (self.files.disk.clone(), self.segments.dir.clone());
-        let parts: Vec<&[u8]> = batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]).collect();
+        let parts: Vec<&[u8]> = batches.iter().flat_map(Batch::parts).collect();
         disk::replace_file(&*disk, &Kind::Log.path(&dir, start), &parts.concat()).await?;
         (self.start, self.synced) = (start, batches.last().map_or(start, Batch::end_offset));
         disk::replace_file(&*disk, &dir.join(BOUNDS_FILE), &self.bounds(true)).await?;

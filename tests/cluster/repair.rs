@@ -61,9 +61,7 @@ async fn a_missing_or_emptied_segment_is_rebuilt_from_the_others() {
     std::fs::write(segment(cluster.node(3), &partition), "").unwrap();
     cluster.start_all().await;
     assert_eq!(cluster.write(&partition, &["fourth"]).await, 3);
-    for id in [1, 3] {
-        cluster.node(id).process().logs(&["offsets 0 to 2", "are repaired"]).await;
-    }
+    cluster.node(3).process().logs(&["offsets 0 to 2", "are repaired"]).await;
     cluster.is_in_sync(&partition, 3).await;
     assert_eq!(cluster.stop_and_read_replicas(&partition).await, ["first", "second", "third", "fourth"]);
 }
@@ -91,6 +89,21 @@ async fn with_no_good_copy_left_the_node_names_the_offsets_and_serves_the_rest()
     for node in &mut cluster.nodes {
         node.process().logs(&[&format!("offsets 1 to 1 of {name} are gone"), "seek to offset 2"]).await;
     }
+}
+
+#[tokio::test]
+async fn of_two_replicas_that_both_lack_a_batch_the_one_that_lacks_least_leads() {
+    let (mut cluster, name) = written(2, &[]).await;
+    rot(cluster.node(1), &name, "first");
+    // Node 2 is the last that led.
+    std::fs::write(segment(cluster.node(2), &name), "").unwrap();
+    cluster.start_all().await;
+    cluster.node(2).process().logs(&["offsets 0 to 2", "broker 1 has lost fewer"]).await;
+    eventually("the records that are left are served", async || {
+        let fetched = cluster.partition(&name.topic, 0).await.fetch(1).await;
+        (fetched.error_code == 0 && values_in(&fetched) == ["second", "third"]).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

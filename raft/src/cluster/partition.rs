@@ -4,6 +4,7 @@
 //! watermark waits for all of it. It is true of the ELR, the eligible leader replicas of KIP-966, because they left
 //! an ISR that was then below its minimum, and below the minimum the high watermark stands still.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use logboom_storage::{LeaderEpoch, LogEnd, LossKind};
@@ -85,7 +86,9 @@ impl Partition {
         if self.isr.len() >= min_isr {
             self.elr.clear();
             // The others commit without it, so what it lost is no reason to wait, if they too should stop uncleanly.
-            self.last_known.retain(|known| known.loss == LossKind::Unsynced);
+            self.last_known.retain(|known| known.loss != LossKind::Damaged);
+            // For the same reason it is no longer nearly complete, though it may still outdo another that is.
+            self.last_known.iter_mut().for_each(|known| known.loss = LossKind::Unsynced);
         }
     }
 
@@ -120,11 +123,12 @@ impl Partition {
     }
 
     /// A bad last frame costs a record only if it rotted after it was acknowledged. That will not have befallen two
-    /// replicas at once, so the longer of any two is complete. One alone is trusted if there is no other to wait for.
+    /// replicas at once, so with two torn ones the longest known log is complete. One must do if none is to be awaited.
     fn complete_though_torn(&self) -> Vec<NodeId> {
-        let torn = || self.last_known.iter().filter(|known| known.loss == LossKind::Torn);
-        let longest = torn().map(|known| known.end).max().filter(|_| torn().count() > 1 || self.elr.is_empty());
-        torn().filter(|known| Some(known.end) == longest).map(|known| known.broker).collect()
+        let torn = self.last_known.iter().filter(|known| known.loss == LossKind::Torn).count();
+        let rank = |known: &LastKnown| (known.end, Reverse(known.loss));
+        let best = self.last_known.iter().map(rank).max().filter(|_| torn > usize::from(!self.elr.is_empty()));
+        self.last_known.iter().filter(|known| Some(rank(known)) == best).map(|known| known.broker).collect()
     }
 
     /// If no replica can be complete, the longest log that is left. Only an unclean election will do then.

@@ -107,7 +107,7 @@ pub enum ProposedChange {
     /// The leader has stopped appending, and `to` holds all that it has.
     HandOver { to: NodeId, reason: HandoverReason },
     /// The leader knows that its disk is failing it, or else suspects its links.
-    Resign { disk_stalled: bool },
+    Resign { disk_failing: bool },
 }
 
 pub type Reply = Result<Outcome, Refusal>;

@@ -131,10 +131,24 @@ fn a_replica_with_a_torn_journal_leads_only_once_it_is_compared_with_another() {
 }
 
 #[test]
+fn a_replica_with_a_torn_journal_gives_way_to_a_longer_log_whatever_else_that_has_lost() {
+    let mut cluster = Cluster::with_orders();
+    cluster.fence(3);
+    cluster.restart(2, Some((LossKind::Damaged, 100)));
+    cluster.restart(1, Some((LossKind::Torn, 90)));
+    assert_eq!(cluster.orders(), "leader 2 at epoch 1, ISR [2]");
+
+    let mut cluster = Cluster::with_orders();
+    cluster.configure("min.insync.replicas", "1");
+    [(3, 100), (2, 90), (1, 90)].into_iter().for_each(|(id, end)| cluster.restart(id, Some((LossKind::Torn, end))));
+    assert_eq!(cluster.orders(), "leader 3 at epoch 1, ISR [3]");
+}
+
+#[test]
 fn a_leader_whose_disk_fails_it_gives_way_to_the_elr_if_it_is_alone_in_the_isr() {
     let mut cluster = Cluster::with_orders();
     cluster.ask(cluster.proposal(ProposedChange::Shrink(vec![NodeId(2), NodeId(3)]))).unwrap();
-    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: true })).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_failing: true })).unwrap();
     assert_eq!(cluster.orders(), "leader 2 at epoch 1, ISR [2], ELR [3, 1]");
 }
 
@@ -207,11 +221,11 @@ fn a_late_proposal_admits_neither_a_restarted_follower_nor_one_that_was_declined
 #[test]
 fn a_leader_that_resigns_leaves_the_isr_if_it_can_be_spared() {
     let mut cluster = Cluster::with_orders();
-    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: false })).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_failing: false })).unwrap();
     assert_eq!(cluster.orders(), "leader 2 at epoch 1, ISR [2, 3]");
-    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: false })).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_failing: false })).unwrap();
     assert_eq!(cluster.orders(), "leader 3 at epoch 2, ISR [2, 3]");
-    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_stalled: true })).unwrap();
+    cluster.ask(cluster.proposal(ProposedChange::Resign { disk_failing: true })).unwrap();
     assert_eq!(cluster.orders(), "leader 2 at epoch 3, ISR [2], ELR [3]");
 }
 

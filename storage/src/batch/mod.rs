@@ -107,6 +107,11 @@ impl Batch {
         &self.body
     }
 
+    /// All its bytes, in order.
+    pub fn parts(&self) -> [&[u8]; 2] {
+        [&self.header, &self.body]
+    }
+
     pub fn size(&self) -> usize {
         Batch::HEADER_BYTES + self.body.len()
     }

@@ -74,7 +74,7 @@ pub struct Usage {
 pub trait File: Send + Sync {
     fn size(&self) -> Op<'_, u64>;
 
-    /// Reads `length` bytes, or fewer if the file ends first.
+    /// Reads `length` bytes, or fewer if the file ends first. A bad sector is [`io::ErrorKind::InvalidData`].
     fn read_at(&self, position: u64, length: usize) -> Op<'_, Bytes>;
 
     /// Writes all the parts, one after another.
@@ -103,6 +103,14 @@ pub async fn run<T: Send + 'static>(disk: &Arc<dyn Disk>, job: impl Future<Outpu
 pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Turns a bad sector into `None`.
+pub fn if_readable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
         other => other.map(Some),
     }
 }

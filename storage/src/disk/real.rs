@@ -105,8 +105,10 @@ impl File for RealFile {
             let mut bytes = Vec::with_capacity(length);
             while bytes.len() < length {
                 let next = position + bytes.len() as u64;
-                if retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), next))? == 0 {
-                    break;
+                match retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), next)) {
+                    Ok(0) => break,
+                    Err(bad @ rustix::io::Errno::IO) => return Err(io::Error::new(io::ErrorKind::InvalidData, bad)),
+                    other => _ = other?,
                 }
             }
             bytes.truncate(length);

@@ -36,6 +36,8 @@ struct State {
     open: BTreeMap<Inode, Weak<()>>,
     /// The sizes of the files that were allocated and hold no bytes. Keeping their zeros would be slow.
     allocated: BTreeMap<Inode, u64>,
+    /// Positions that cannot be read until they are written.
+    bad_sectors: Vec<(Inode, u64)>,
     operations: u64,
     syncs: u64,
     written_bytes: u64,
@@ -63,6 +65,7 @@ impl SimDisk {
             locks: BTreeMap::new(),
             open: BTreeMap::new(),
             allocated: BTreeMap::new(),
+            bad_sectors: Vec::new(),
             operations: 0,
             syncs: 0,
             written_bytes: 0,
@@ -104,7 +107,7 @@ impl SimDisk {
     pub fn wipe(&self) {
         self.kill();
         let state = &mut *self.0.lock();
-        (state.tree, state.allocated) = (Tree::new(), BTreeMap::new());
+        (state.tree, state.allocated, state.bad_sectors) = (Tree::new(), BTreeMap::new(), Vec::new());
     }
 
     /// Makes every later sync report success and do nothing.
@@ -177,6 +180,13 @@ impl SimDisk {
                 *byte ^= 1 << (bit % 8);
             }
         });
+    }
+
+    /// Fails every read of this byte, until it is written again.
+    pub fn spoil(&self, path: &Path, position: u64) {
+        let mut state = self.0.lock();
+        let inode = state.tree.find(path).expect("the file exists");
+        state.bad_sectors.push((inode, position));
     }
 
     /// Cuts a file short, in both the page cache and the device.
@@ -417,6 +427,10 @@ impl File for SimFile {
 
     fn read_at(&self, position: u64, length: usize) -> Op<'_, Bytes> {
         self.act("read", move |state| {
+            let read = position..position + length as u64;
+            if state.bad_sectors.iter().any(|(inode, bad)| *inode == self.inode && read.contains(bad)) {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, Errno::IO));
+            }
             let rest = state.tree.file(self.inode)?.visible.get(position as usize..).unwrap_or_default();
             Ok(Bytes::copy_from_slice(&rest[..length.min(rest.len())]))
         })
@@ -425,6 +439,8 @@ impl File for SimFile {
     fn write_at<'a>(&'a self, position: u64, parts: &'a [IoSlice<'a>]) -> Op<'a> {
         self.act("write", move |state| {
             let mut bytes = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
+            let written = position..position + bytes.len() as u64;
+            state.bad_sectors.retain(|(inode, bad)| *inode != self.inode || !written.contains(bad));
             let free = state.free_bytes();
             let file = state.tree.file(self.inode)?;
             let room = free.saturating_add(file.visible.len() as u64).saturating_sub(position);

@@ -41,6 +41,7 @@ struct Site {
     key: LogKey,
     shared: Arc<Shared>,
     epochs: Arc<Epochs>,
+    start: Offset,
     cuts: u64,
     segment: Segment,
 }
@@ -62,6 +63,7 @@ impl Log {
             key: self.key,
             shared: self.shared.clone(),
             epochs: Arc::new(self.summary.epochs.clone()),
+            start: self.summary.start,
             cuts: view.cuts_requested,
             segment,
         };
@@ -80,7 +82,7 @@ impl Inspection {
         while !survey.is_done() {
             let (at, disk) = (site.clone(), site.store.disk());
             let step = site.read(async move {
-                let bytes = survey.step(&*disk, &at.shared.dir, |batch| at.epochs.holds(batch)).await?;
+                let bytes = survey.step(&*disk, &at.shared.dir, |batch| at.holds(batch)).await?;
                 Ok((survey, bytes))
             });
             let bytes;
@@ -88,6 +90,7 @@ impl Inspection {
             pace(bytes).await;
         }
         if !survey.unreadable.is_empty() {
+            survey.unreadable.retain(|unreadable| unreadable.offsets.end > site.start);
             let hole = |unreadable| Hole { site: site.clone(), unreadable };
             return Ok(Finding::Holes(survey.unreadable.into_iter().map(hole).collect()));
         }
@@ -136,7 +139,7 @@ impl Hole {
             let fits = batch.base_offset() == offsets.start
                 && batch.end_offset() <= offsets.end
                 && position + batch.size() as u64 <= self.site.segment.size(Kind::Log)
-                && self.site.epochs.holds(batch);
+                && self.site.holds(batch);
             if fits {
                 (offsets.start, position) = (batch.end_offset(), position + batch.size() as u64);
             }
@@ -153,8 +156,13 @@ impl Hole {
 }
 
 impl Site {
+    /// Epochs are not kept for what lies before the log's start, which nobody reads.
+    fn holds(&self, batch: &Batch) -> bool {
+        batch.end_offset() <= self.start || self.epochs.holds(batch)
+    }
+
     fn check(&self) -> Result<(), ReadError> {
-        self.shared.view.lock().still_holds(self.segment.base, self.cuts).then_some(()).ok_or(ReadError::Changed)
+        self.shared.view.lock().still_holds(self.segment.end + -1, self.cuts).then_some(()).ok_or(ReadError::Changed)
     }
 
     async fn read<T: Send + 'static>(

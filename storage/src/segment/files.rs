@@ -46,15 +46,14 @@ impl OpenFiles {
         Ok(file)
     }
 
-    /// Like [`OpenFiles::get`], for a file that may have been removed or replaced behind the store's back.
-    pub async fn reopen(&mut self, path: PathBuf) -> io::Result<Arc<dyn File>> {
+    /// For a file that may have been removed or replaced behind the store's back.
+    pub fn close(&mut self, path: &Path) {
         self.open.remove(path.as_os_str());
-        self.get(path).await
     }
 
     /// What was open under the old name must not answer to that name again.
     pub async fn rename_file(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        self.open.remove(from.as_os_str());
+        self.close(from);
         self.disk.rename(from, to).await
     }
 

@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Segment};
-use crate::disk::{Disk, if_found};
+use crate::disk::{Disk, if_found, if_readable};
 use crate::{Offset, Timestamp};
 
 pub trait Entry: Copy {
@@ -79,7 +79,8 @@ impl NewEntries {
 pub async fn read_all<E: Entry>(disk: &dyn Disk, dir: &Path, segment: &Segment) -> io::Result<Option<VecDeque<E>>> {
     let Some(file) = if_found(disk.open(&E::KIND.path(dir, segment.base)).await)? else { return Ok(None) };
     let size = segment.size(E::KIND) as usize;
-    let bytes = file.read_at(0, size).await.unwrap_or_default();
+    file.drop_cache().await?;
+    let bytes = if_readable(file.read_at(0, size).await)?.unwrap_or_default();
     let entries = bytes.chunks(E::BYTES as usize).map(|entry| E::decode(segment.base, bytes.slice_ref(entry)));
     Ok((bytes.len() == size).then(|| entries.collect()))
 }
@@ -97,7 +98,7 @@ pub async fn search<E: Entry>(
     {
         while low < high {
             let middle = low.midpoint(high);
-            let bytes = file.read_at(middle * E::BYTES, E::BYTES as usize).await?;
+            let bytes = if_readable(file.read_at(middle * E::BYTES, E::BYTES as usize).await)?.unwrap_or_default();
             // The newest entries may not have been written yet.
             match (bytes.len() as u64 == E::BYTES).then(|| E::decode(segment.base, bytes)) {
                 Some(entry) if early(entry) => (found, low) = (Some(entry), middle + 1),

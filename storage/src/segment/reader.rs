@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use super::index::{self, OffsetEntry, TimeEntry};
 use super::{Kind, Segment};
 use crate::batch::Extent;
-use crate::disk::{Disk, File};
+use crate::disk::{Disk, File, if_readable};
 use crate::{Batch, Offset};
 
 /// Enough to get from an index entry to the batch that is wanted, at the default index interval.
@@ -224,7 +224,11 @@ impl<'a> SegmentReader<'a> {
         if self.ahead.len() < needed.min(self.left()) {
             // The next header comes along, to save a read that would only find that batch unwanted.
             let length = needed.max(read_ahead).saturating_add(Batch::HEADER_BYTES).min(self.left());
-            self.ahead = self.file.read_at(self.position, length).await?;
+            // A bad sector makes a short read, but only for the batch that lies on it.
+            self.ahead = match if_readable(self.file.read_at(self.position, length).await)? {
+                Some(bytes) => bytes,
+                None => if_readable(self.file.read_at(self.position, needed).await)?.unwrap_or_default(),
+            };
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::reader::SCAN_BYTES;
 use super::{Kind, OpenFiles, ReadError, SegmentReader, Segments};
-use crate::disk::{Disk, if_found};
+use crate::disk::{Disk, if_found, if_readable};
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
 impl Segments {
@@ -76,7 +76,8 @@ impl Segments {
         if size > taken {
             let copy = disk.create(&path.with_added_extension(format!("{taken}.{extension}"))).await?;
             for position in (taken..size).step_by(SCAN_BYTES) {
-                copy.write_at(position - taken, &[IoSlice::new(&file.read_at(position, SCAN_BYTES).await?)]).await?;
+                let bytes = if_readable(file.read_at(position, SCAN_BYTES).await)?.unwrap_or_default();
+                copy.write_at(position - taken, &[IoSlice::new(&bytes)]).await?;
             }
             copy.sync().await?;
             disk.sync_dir(&self.dir).await?;

@@ -19,11 +19,12 @@ impl Segments {
         let segment = &mut self.list[index];
         let mut opened = Vec::new();
         for kind in Kind::ALL {
-            opened.push(files.reopen(kind.path(&self.dir, base)).await?);
+            opened.push(files.get(kind.path(&self.dir, base)).await?);
         }
+        let is_new = opened[0].size().await? == 0 || matches!(repair, Repair::Description(_));
         match repair {
             Repair::Batches(position, batches) => {
-                let parts = batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]);
+                let parts = batches.iter().flat_map(Batch::parts);
                 opened.truncate(1);
                 opened[0].write_at(position, &parts.map(IoSlice::new).collect::<Vec<_>>()).await?;
             }
@@ -40,7 +41,7 @@ impl Segments {
         for file in opened {
             file.sync().await?;
         }
-        files.disk.sync_dir(&self.dir).await
+        if is_new { files.disk.sync_dir(&self.dir).await } else { Ok(()) }
     }
 
     /// Ends the last segment at `end` when damage hides where that is in its file. The bytes beyond stay, unread, until

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::index::{self, NewEntries};
 use super::reader::SCAN_BYTES;
-use super::{Kind, OffsetEntry, Segment, SegmentReader, TimeEntry};
+use super::{Kind, OffsetEntry, ReadError, Segment, SegmentReader, TimeEntry};
 use crate::disk::{Disk, if_found};
 use crate::{Batch, LogConfig, Offset};
 
@@ -64,15 +64,15 @@ impl Survey {
         if self.offset == self.segment.base {
             // It is the device that rots.
             reader.drop_cache().await?;
-            let offsets = index::read_all(disk, dir, &self.segment).await?;
-            self.unmatched = offsets.zip(index::read_all(disk, dir, &self.segment).await?);
+            let offsets = index::read_all::<OffsetEntry>(disk, dir, &self.segment).await?;
+            self.unmatched = offsets.zip(index::read_all::<TimeEntry>(disk, dir, &self.segment).await?);
         }
         reader.jump(self.offset, self.position);
         let began = self.position;
         while !self.is_done() && self.position - began < SCAN_BYTES as u64 {
             match reader.next(SCAN_BYTES).await {
                 Ok(batch) if batch.end_offset() <= self.segment.end && belongs(&batch) => self.take(&batch),
-                // A bad sector fails the read, and is damage too.
+                Err(ReadError::Io(error)) => return Err(error),
                 _ => {
                     reader.jump(self.offset, self.position);
                     let (offset, position) = reader.next_readable(&belongs).await?;

@@ -64,7 +64,7 @@ impl Segments {
                     files.get(kind.path(&self.dir, segment.base)).await?;
                 }
             }
-            let parts = unwritten.batches.iter().flat_map(|batch| [&batch.header()[..], batch.body()]);
+            let parts = unwritten.batches.iter().flat_map(Batch::parts);
             write_end(files, &self.dir, segment, Kind::Log, &parts.map(IoSlice::new).collect::<Vec<_>>()).await?;
             unwritten.batches.clear();
         }

@@ -80,7 +80,8 @@ impl Checkpoint {
         // Read first, since a running store may save another in between.
         let witness = disk::read_file(disk, &root.join(WITNESS)).await?;
         let latest: Option<(Uuid, u64)> = witness.and_then(|bytes| codec::unseal(VERSION, &bytes).ok());
-        match disk::read_file(disk, &path).await?.map(|bytes| codec::unseal(VERSION, &bytes)).transpose() {
+        let bytes = disk::if_readable(disk::read_file_uncached(disk, &path).await)?.flatten();
+        match bytes.map(|bytes| codec::unseal(VERSION, &bytes)).transpose() {
             Ok(Some(Checkpoint { store, lap, .. })) if latest.is_some_and(|it| it.0 == store && it.1 > lap.number) => {
                 tracing::error!(?path, "the checkpoint is not the latest that was written");
                 Ok(None)

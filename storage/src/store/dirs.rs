@@ -29,7 +29,8 @@ pub async fn create(disk: &dyn Disk, dir: &Path, topic: TopicId) -> io::Result<(
 
 /// `None` if the metadata file is missing or garbled.
 pub async fn read_topic_id(disk: &dyn Disk, dir: &Path) -> io::Result<Option<TopicId>> {
-    let text = String::from_utf8(disk::read_file(disk, &dir.join(METADATA_FILE)).await?.unwrap_or_default());
+    let bytes = disk::if_readable(disk::read_file(disk, &dir.join(METADATA_FILE)).await)?.flatten();
+    let text = String::from_utf8(bytes.unwrap_or_default());
     let parse = |text: String| text.strip_prefix(METADATA_PREFIX)?.trim_end().parse::<Base64Uuid>().ok();
     Ok(text.ok().and_then(parse).map(|uuid| TopicId(uuid.0)))
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LogKey;
 use super::checkpoint::Snapshot;
-use crate::disk::{Disk, File, if_found};
+use crate::disk::{Disk, File, if_found, if_readable};
 use crate::log::Epochs;
 use crate::{Batch, Offset, Timestamp, codec};
 
@@ -226,7 +226,7 @@ pub async fn replay(
         // What recovery acts on must not vanish in a second crash.
         file.sync().await?;
         file.drop_cache().await?;
-        let mut rest = file.read_at(0, file.size().await? as usize).await?;
+        let mut rest = if_readable(file.read_at(0, file.size().await? as usize).await)?.unwrap_or_default();
         intact &= rest.len() as u64 >= first.file_bytes[lap.file()];
         while !rest.is_empty() {
             let mut size = BLOCK_BYTES;

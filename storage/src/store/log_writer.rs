@@ -215,6 +215,7 @@ impl LogWriter {
         repair: Repair,
     ) -> io::Result<()> {
         dirs::restore(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
+        Kind::ALL.iter().for_each(|kind| files.close(&kind.path(&self.shared.dir, segment)));
         self.write_all(files, cache).await?;
         self.segments.mend(files, segment, repair).await?;
         if let Some(mut view) = self.publish_segments() {
@@ -263,7 +264,10 @@ impl LogWriter {
     /// Cuts a saved log, in memory. If damage is in the way, returns the segment that has it.
     pub async fn truncate(&mut self, files: &mut OpenFiles, end: Offset) -> io::Result<Option<Offset>> {
         let (mut end, mut damaged) = (end.min(self.summary.end), None);
+        let is_boundary = self.segments.list.iter().skip(1).any(|segment| segment.base == end);
         match self.segments.cut(&*files.disk, end).await {
+            // The segment before may have been cut blindly, and then must not take appends.
+            Ok(_) if is_boundary => self.segments.roll(end),
             Ok(reached) => end = reached,
             Err(_) => {
                 damaged = self.segments.list.last().map(|segment| segment.base);

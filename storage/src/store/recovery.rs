@@ -37,12 +37,14 @@ struct Promise {
     start: Offset,
     /// The promise may be incomplete, so take all that the files hold.
     in_doubt: bool,
+    /// Likewise, though at most by the journal's last frame.
+    torn: bool,
 }
 
 impl Promise {
     fn new(snapshot: Snapshot) -> Promise {
         let (start, synced, epochs) = (snapshot.summary.start, snapshot.summary.end, snapshot.summary.epochs.clone());
-        Promise { snapshot, synced, epochs, journaled: Vec::new(), start, in_doubt: false }
+        Promise { snapshot, synced, epochs, journaled: Vec::new(), start, in_doubt: false, torn: false }
     }
 
     fn dir(&self, root: &Path) -> PathBuf {
@@ -116,6 +118,10 @@ pub async fn recover(disk: Arc<dyn Disk>, root: PathBuf, options: StoreOptions) 
         let apply = |entry, batches| promises.apply(entry, batches).unwrap_or_default();
         let replayed = if closed { Replayed::Whole } else { journal::replay(&*disk, &root, lap, apply).await? };
         torn = unreported || replayed == Replayed::Torn;
+        if replayed == Replayed::Torn {
+            tracing::warn!(dir = ?root, "the journal's last frame is bad, as it may be after a power cut");
+            promises.live.values_mut().for_each(|promise| promise.torn = true);
+        }
         if replayed == Replayed::Damaged {
             tracing::error!(dir = ?root, "the journal is damaged; any log may have lost its last records");
             promises.live.values_mut().for_each(|promise| promise.in_doubt = true);
@@ -190,10 +196,11 @@ async fn recover_log(
     let buffered = std::mem::take(&mut log.buffered);
     // With no file left there is nothing to keep, and catching up is the quicker repair. In doubt, a cut may have been
     // forgotten, and then the last segment holds other batches than it did.
-    let trusted = if log.has_dir { log.segments.list.len().saturating_sub(promise.in_doubt.into()) } else { 0 };
+    let has_files = !Segments::find(&*files.disk, &log.shared.dir).await?.is_empty();
+    let trusted = if has_files { log.segments.list.len().saturating_sub(promise.in_doubt.into()) } else { 0 };
     let from = log.segments.list.drain(trusted..).next().map_or(log.summary.end, |segment| segment.base);
     let promised = promise.journaled.last().map_or(promise.synced, Batch::end_offset);
-    let limit = if buffered || promise.in_doubt { Offset(i64::MAX) } else { promise.synced };
+    let limit = if buffered || promise.in_doubt || promise.torn { Offset(i64::MAX) } else { promise.synced };
     let accept = |batch: &Batch| promise.accept(batch, &mut log.summary);
     let end = log.segments.scan(&*files.disk, from, limit, accept).await?;
     let damaged = promise.in_doubt || end < promise.synced;

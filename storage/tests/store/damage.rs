@@ -76,10 +76,15 @@ async fn a_buffered_log_that_was_closed_or_made_durable_has_lost_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_log_whose_directory_is_gone_is_reported_as_lost() {
-    let (disk, _) = closed_store().await;
-    disk.remove_dir(&path("t-0")).await.unwrap();
-    assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+async fn a_log_whose_directory_is_gone_or_empty_is_reported_as_lost() {
+    for emptied in [false, true] {
+        let (disk, _) = closed_store().await;
+        disk.remove_dir(&path("t-0")).await.unwrap();
+        if emptied {
+            disk.create_dir_all(&path("t-0")).await.unwrap();
+        }
+        assert_eq!(Rig::open(&disk).await.lost(), [(LossKind::Damaged, 0)]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,6 +167,18 @@ async fn no_flipped_bit_in_the_journal_costs_a_record_unreported() {
             }
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rotten_last_frame_does_not_cost_the_records_that_reached_their_segment() {
+    let disk = SimDisk::new(0);
+    let rig = Rig::open(&disk).await;
+    let batches = rig.write(&mut rig.create(1, LogConfig::default()), 0..3).await;
+    sleep_ms(1000).await;
+    disk.kill();
+    disk.flip_bit(&path("journal.1"), (2 * 4096 + 50) * 8);
+    let rig = Rig::open(&disk).await;
+    assert_eq!((read_all(&rig.logs[0]).await, rig.lost()), (batches, vec![(LossKind::Torn, 3)]));
 }
 
 #[tokio::test(start_paused = true)]

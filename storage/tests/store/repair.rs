@@ -98,6 +98,21 @@ async fn a_short_or_missing_segment_leaves_a_hole_and_costs_no_other_segment() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bad_sector_costs_only_the_batch_on_it_and_does_not_stop_a_start() {
+    let (disk, batches) = closed_store().await;
+    disk.spoil(&segment_file(5, "log"), 2 * BATCH_BYTES + 100);
+    let rig = reopen(&disk).await;
+    assert_eq!(finish(rig.logs[0].read(Offset(5), Offset(10), 9999, true)).await.unwrap(), batches[5..7]);
+    assert_eq!(mend(&rig.logs[0], 5, &batches).await.first(), Some(&(7..8)));
+    for file in ["journal.0", "checkpoint"] {
+        disk.kill();
+        disk.spoil(&path(file), 0);
+        let rig = Rig::open(&disk).await;
+        assert_eq!((&read_all(&rig.logs[0]).await, rig.lost()), (&batches, vec![(LossKind::Damaged, 15)]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_directory_that_is_removed_under_a_running_store_is_rebuilt() {
     let (disk, batches) = closed_store().await;
     let all = ["log", "index", "timeindex"];
@@ -148,6 +163,8 @@ async fn a_log_can_be_cut_beyond_damage_and_the_old_tail_never_returns() {
         let mut log = rig.logs.remove(0);
         log.truncate(Offset(8));
         batches.truncate(8);
+        rig.write(&mut log, 50..51).await;
+        log.truncate(Offset(8));
         batches.extend(rig.write(&mut log, 100..102).await);
         disk.power_cut();
 

@@ -40,13 +40,13 @@ impl Decision<'_> {
                 }
                 Reason::HandedOver(reason)
             }
-            ProposedChange::Resign { disk_stalled } => {
+            ProposedChange::Resign { disk_failing } => {
                 if let Some(successor) = old.replicas.iter().copied().find(|&id| can_lead(id)) {
                     new.leader = Some(successor);
-                    if disk_stalled || old.isr.len() > image.min_isr(topic, old.replicas.len()) {
+                    if disk_failing || old.isr.len() > image.min_isr(topic, old.replicas.len()) {
                         new.leave_isr(leader);
                     }
-                } else if disk_stalled && let Some(&successor) = old.elr.iter().find(|&&id| image.is_active(id)) {
+                } else if disk_failing && let Some(&successor) = old.elr.iter().find(|&&id| image.is_active(id)) {
                     new.leave_isr(leader);
                     new.join_isr(successor);
                 }
