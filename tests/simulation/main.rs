@@ -5,8 +5,10 @@
 //! |---|---|
 //! | `world`, `setup`, `fault` | what a test works with: a cluster of some shape, and what can be done to it |
 //! | `scenario`, `nemesis`, `seeds` | the random runs: what they demand, how they choose faults, and which are run |
+//! | `steps`, `counters` | what is checked after every step, and what is counted |
 //! | `process`, `machine`, `network`, `news`, `trace` | what the world is made of |
 
+mod counters;
 mod fault;
 mod machine;
 mod nemesis;
@@ -17,6 +19,7 @@ mod regressions;
 mod scenario;
 mod seeds;
 mod setup;
+mod steps;
 mod stories;
 mod trace;
 mod world;

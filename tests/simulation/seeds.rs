@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::counters::Counters;
 use crate::scenario::scenario;
 use crate::setup::Setup;
 use crate::world::World;
@@ -25,45 +26,54 @@ fn chosen_seeds() -> Range<u64> {
 }
 
 /// Prints the story of each seed that fails. An error has a line for each.
-fn run_all(seeds: Range<u64>) -> Result<(), String> {
+fn run_all(seeds: Range<u64>) -> Result<Counters, String> {
     let (seeds, failed) = (Mutex::new(seeds), Mutex::new(BTreeMap::new()));
+    let reached = Mutex::new(Counters::default());
     let next_seed = || seeds.lock().next();
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
-                    if let Err(failure) = World::try_run(Setup::random(seed), scenario) {
-                        println!("seed {seed}: {failure}");
-                        failed.lock().insert(seed, failure.lines().next().unwrap_or_default().to_owned());
+                    match World::try_run(Setup::random(seed), scenario) {
+                        Ok(passed) => *reached.lock() += passed.counters,
+                        Err(failure) => {
+                            println!("seed {seed}: {failure}");
+                            failed.lock().insert(seed, failure.lines().next().unwrap_or_default().to_owned());
+                        }
                     }
                 }
             });
         }
     });
     let failed = failed.into_inner();
-    let Some(first) = failed.keys().next() else { return Ok(()) };
+    let Some(first) = failed.keys().next() else { return Ok(reached.into_inner()) };
     let list: String = failed.iter().map(|(seed, failure)| format!("failed {seed}: {failure}\n")).collect();
     Err(format!("{list}replay one with\n{SEEDS}={first} RUST_LOG=info cargo test --test simulation random_faults"))
 }
 
 #[test]
 fn random_faults_break_no_promise() {
-    run_all(chosen_seeds()).unwrap_or_else(|failures| panic!("\n{failures}"));
+    let reached = run_all(chosen_seeds()).unwrap_or_else(|failures| panic!("\n{failures}"));
+    println!("{reached}");
 }
 
 #[test]
 #[ignore = "scripts/soak runs it, optimized"]
 fn soak() {
     let (Range { start, end }, began) = (chosen_seeds(), Instant::now());
+    let mut reached = Counters::default();
     for first in (start..end).step_by(ROUND as usize) {
         let next = end.min(first + ROUND);
-        if let Err(failures) = run_all(first..next) {
-            panic!("\n{failures}\nonce that is fixed, go on with scripts/soak {first}..{end}");
-        }
+        reached += run_all(first..next).unwrap_or_else(|failures| {
+            panic!("\n{failures}\nonce that is fixed, go on with scripts/soak {first}..{end}")
+        });
         let rest =
             if next < end { format!("; if interrupted, go on with scripts/soak {next}..{end}") } else { "".into() };
         println!("seeds {start}..{next} pass, after {} s{rest}", began.elapsed().as_secs());
     }
+    println!("{reached}");
+    let missed = reached.zeros();
+    assert!(missed.is_empty() || end - start < ROUND, "no seed reached any {missed:?}");
 }
 
 #[test]

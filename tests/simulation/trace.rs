@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tracing::subscriber::DefaultGuard;
-use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::{EnvFilter, Layer, registry};
 
+use crate::counters;
 use crate::setup::Host;
 
 /// Clones share one story.
@@ -47,8 +49,8 @@ impl Trace {
     /// If `RUST_LOG` is set, prints what this thread's nodes log, with the story in between.
     pub fn show_logs(&self) -> Option<DefaultGuard> {
         let filter = EnvFilter::new(format!("simulation=info,{}", std::env::var("RUST_LOG").ok()?));
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_timer(self.clone()).with_ansi(false);
-        Some(tracing::subscriber::set_default(logs.with_test_writer().finish()))
+        let logs = tracing_subscriber::fmt::layer().with_timer(self.clone()).with_ansi(false).with_test_writer();
+        Some(tracing::subscriber::set_default(registry().with(logs.with_filter(filter)).with(counters::layer())))
     }
 }
 

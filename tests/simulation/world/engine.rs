@@ -16,6 +16,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
 use super::World;
+use crate::counters::{self, Counters};
 use crate::fault::Fault;
 use crate::machine::{Machine, Running, WallClock};
 use crate::network::Network;
@@ -35,6 +36,7 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 pub struct Passed {
     /// A digest of all network traffic.
     pub fingerprint: u64,
+    pub counters: Counters,
 }
 
 impl World {
@@ -56,10 +58,12 @@ impl World {
         let thread = thread::Builder::new().name(format!("seed {}", setup.seed));
         let world_trace = trace.clone();
         let simulate = move || {
+            counters::listen();
             let _logs = world_trace.show_logs();
             let world = Rc::new(World::new(setup, world_trace));
             let result = world.clone().drive(scenario).map_err(|error| format!("{error:#}"));
-            _ = sender.send(result.map(|()| Passed { fingerprint: world.network.fingerprint() }));
+            _ = sender
+                .send(result.map(|()| Passed { fingerprint: world.network.fingerprint(), counters: counters::take() }));
         };
         thread.spawn(simulate).expect("a thread can be started");
         let outcome = outcome.recv_timeout(HUNG).unwrap_or_else(|error| match error {
@@ -86,6 +90,7 @@ impl World {
             clients_clock: clock(),
             network: Network::new(&setup, random.next()),
             faults: RefCell::default(),
+            steps: RefCell::default(),
             news: RefCell::new(News::new(trace.clone())),
             setup,
             trace,
@@ -150,7 +155,8 @@ impl World {
             self.news.borrow().announce(node, Event::Started);
         }
         let mut machine = self.machines[&node].borrow_mut();
-        let Running { process, life } = machine.running.as_mut().expect("just started");
+        let Machine { running, disk, .. } = &mut *machine;
+        let Running { process, life } = running.as_mut().expect("just started");
         let served_before = life.inspector.borrow().is_some();
         if process.step(now)
             && let Some(inspector) = &*life.inspector.borrow()
@@ -160,6 +166,7 @@ impl World {
                 self.news.borrow().announce(node, Event::Serves);
             }
             process.enter(|| self.news.borrow_mut().look_at(inspector));
+            self.steps.borrow_mut().after_step(inspector, disk)?;
         }
 
         let Some(exit) = life.exit.take() else { return Ok(()) };

@@ -11,12 +11,14 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::World;
+use crate::counters;
 use crate::fault::{Damage, Fault};
 use crate::setup::Host;
 
 impl World {
     pub fn cause(&self, fault: Fault) {
         self.trace.note(format!("{fault:?}"));
+        counters::count_fault(&fault);
         match fault {
             Fault::Kill(node) => self.end_process(node),
             Fault::Stop(node) => self.machines[&node].borrow().running.iter().for_each(|node| node.life.terminate()),

@@ -40,6 +40,7 @@ use crate::machine::{Machine, WallClock};
 use crate::network::Network;
 use crate::news::{Event, News};
 use crate::setup::{DATA_DIR, Host, Setup};
+use crate::steps::Steps;
 use crate::trace::Trace;
 
 /// How long, in simulated time, a healthy cluster may take over any one thing.
@@ -55,6 +56,7 @@ pub struct World {
     /// Those in force.
     faults: RefCell<Vec<Fault>>,
     news: RefCell<News>,
+    steps: RefCell<Steps>,
 }
 
 impl World {

@@ -59,7 +59,7 @@ fn a_paused_node_does_nothing_and_an_isolated_one_hears_nothing() {
 }
 
 #[test]
-fn without_fsync_a_blackout_loses_acknowledged_records() {
+fn a_record_survives_a_blackout_and_an_ignored_sync_is_caught_before_one() {
     let blackout = |seed, ignore_syncs| {
         World::try_run(Setup::new(seed), async move |world| {
             let (partition, client) = (world.create(NewTopic::new("orders").replicas(3)).await?, world.client());
@@ -74,7 +74,7 @@ fn without_fsync_a_blackout_loses_acknowledged_records() {
             Ok(())
         })
     };
-    // Other runs keep their unsynced writes, or find their files damaged and serve nothing.
-    let seed = (0..20).find(|&seed| blackout(seed, true).is_err_and(|failure| failure.starts_with("lost")));
-    blackout(seed.expect("nothing was ever lost"), false).unwrap();
+    blackout(0, false).unwrap();
+    let failure = blackout(0, true).unwrap_err();
+    assert!(failure.starts_with("unsynced commit"), "{failure}");
 }
