@@ -4,7 +4,8 @@
 //!
 //! Any node may lose what it has not synced, at any time. Only one node in a run, its *bad disk*, loses more: a bit, a
 //! file or everything, as often as chance has it. That can always be survived, because a run has a bad disk only if
-//! the other voters are a quorum, and then has only topics that commit on two replicas or more.
+//! the other voters are a quorum, and then has only topics that commit on two replicas or more. Records that
+//! retention is removing are spared.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -255,7 +256,7 @@ impl Nemesis {
         }
         // Segments and their indexes far outnumber the rest, so the kind of file is chosen first.
         let mut files = self.world.disk(node).files();
-        files.retain(|&(_, size)| size > 0);
+        files.retain(|(path, size)| *size > 0 && !self.may_be_the_last_copy(path));
         files.shuffle(&mut self.rng);
         let sort = |path: &Path| path.to_string_lossy().replace(|letter: char| letter.is_ascii_digit(), "");
         let sorts: BTreeMap<_, _> = files.into_iter().map(|file| (sort(&file.0), file)).collect();
@@ -266,6 +267,15 @@ impl Nemesis {
             _ => Damage::Delete,
         };
         self.hold(Fault::Damage(node, path, damage), Duration::ZERO);
+    }
+
+    /// Each replica trims at its own segments' ends, so the others may drop those records before they are asked.
+    fn may_be_the_last_copy(&self, file: &Path) -> bool {
+        let topic = file.parent().and_then(|dir| Some(dir.file_name()?.to_str()?.rsplit_once('-')?.0));
+        let image = self.world.image();
+        let topic = topic.and_then(|name| image.topic_named(name));
+        file.extension() == Some("log".as_ref())
+            && topic.is_some_and(|topic| topic.configs.contains_key("retention.bytes"))
     }
 
     fn hold(&mut self, fault: Fault, lasts: Duration) {

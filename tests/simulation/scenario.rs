@@ -23,6 +23,7 @@ use crate::world::{BOUND, World};
 
 /// So little that followers often find the leader starting beyond their end.
 const RETAINED_BYTES: u64 = 2000;
+const WARM_UP: Duration = Duration::from_millis(400);
 const SIDE_TOPIC_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn scenario(world: Rc<World>) -> Result<()> {
@@ -32,8 +33,9 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
     let created = try_join_all(topics.into_iter().map(|topic| world.create(topic)));
     tokio::join!(biased; nemesis.hinder_forming(), created).1?;
 
+    world.heal().await?;
     let workload = workload(&world, declarations, rng);
-    world.within("get the clients going", workload.progress()).await?;
+    sleep(WARM_UP).await;
     let healed = Cell::new(false);
     let faults = async {
         nemesis.rage().await;

@@ -172,6 +172,11 @@ impl World {
         let Some(exit) = life.exit.take() else { return Ok(()) };
         match exit {
             Ok(()) => self.trace.note(format!("    {node:?} has stopped")),
+            // A node cannot make its directory on a full disk, and says so.
+            Err(_) if self.faults.borrow().contains(&Fault::FullDisk(node)) && machine.disk.files().is_empty() => {
+                self.trace.note(format!("    {node:?} has no room to begin"));
+                machine.starts_at = now + RESTART_DELAY;
+            }
             Err(error) if machine.excuses == 0 => return Err(error.context(format!("{node:?} failed"))),
             Err(error) => {
                 self.trace.note(format!("    {node:?} has exited: {error:#}"));
