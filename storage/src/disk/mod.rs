@@ -10,7 +10,6 @@
 mod patient;
 mod real;
 mod sim;
-mod sim_tree;
 mod space;
 
 use std::io::{self, IoSlice};

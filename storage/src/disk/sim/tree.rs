@@ -9,6 +9,8 @@ use std::path::{Component, Path, PathBuf};
 
 use rand::Rng;
 
+use crate::disk::parent;
+
 const SECTOR_BYTES: usize = 512;
 /// What a file or directory takes up, apart from its contents.
 pub const NAME_BYTES: u64 = 256;
@@ -173,7 +175,7 @@ impl Tree {
 
     fn name(&mut self, path: &Path, inode: Inode) -> io::Result<()> {
         let name = names(path).last().ok_or(ErrorKind::InvalidInput)?;
-        self.find_dir(super::parent(path))?.change(DirChange::Name(name.into(), inode));
+        self.find_dir(parent(path))?.change(DirChange::Name(name.into(), inode));
         Ok(())
     }
 
@@ -211,7 +213,7 @@ impl Tree {
         for name in self.dir(inode).map(|dir| dir.visible.clone()).unwrap_or_default().keys() {
             self.remove(&path.join(name))?;
         }
-        self.find_dir(super::parent(path))?.change(DirChange::Unlink(inode));
+        self.find_dir(parent(path))?.change(DirChange::Unlink(inode));
         Ok(())
     }
 
