@@ -19,11 +19,11 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::patient::PatientDisk;
 use super::{Disk, Shortage, Usage, if_found, parent};
-use crate::store::Worker;
+use crate::store::{RAFT_DIR, Worker};
 
 const RESERVE_FILE: &str = "reserve";
 /// The floor, and at most the reserve. It is twice what a store lets queue, as a journaled batch is written twice.
@@ -65,7 +65,7 @@ struct Blocked {
 impl Space {
     /// Returns a disk on which no operation fails for lack of space or of file descriptors.
     ///
-    /// `anchor` is a file in the directory to look after. Once it has existed, the directory must not be emptied.
+    /// `anchor` is a file in the directory to look after. Until it exists, the directory is not ours to write in.
     pub fn guard(disk: Arc<dyn Disk>, anchor: PathBuf) -> (Arc<dyn Disk>, Arc<Space>, Keeper) {
         let (sender, blocked) = mpsc::unbounded_channel();
         let space = Arc::new(Space {
@@ -145,7 +145,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Ends only if the directory vanishes or cannot be measured.
+    /// Ends only if the directory vanishes or the disk fails.
     pub async fn run(mut self) -> io::Error {
         let worker = Worker::new(self.disk.clone(), "space-keeper");
         let (space, mut last_failure) = (self.space.clone(), None::<Instant>);
@@ -190,17 +190,17 @@ impl Keeper {
         if free_bytes < needed {
             self.space.run_short(Shortage::Space, format_args!("{free_bytes} bytes are free, of {needed} needed"));
         } else if calm {
-            match self.restore(floor).await.map_err(|error| (Shortage::of(&error), error)) {
-                Err((Some(Shortage::Space), error)) => self.space.run_short(Shortage::Space, error),
-                // Not a reason to refuse records while none of them is held up, nor one to take them again.
-                Err((Some(Shortage::Descriptors), _)) => {}
-                outcome => {
-                    // Some file systems cannot set space aside. They have only the floor.
-                    _ = outcome.map_err(|(_, error)| debug!("there is no reserve: {error}"));
-                    if self.space.set_full(false) {
-                        info!(name: "full disks with room again", "there is room in {:?} again", self.space.dir);
-                    }
+            match self.restore(floor).await {
+                Ok(()) if self.space.set_full(false) => {
+                    info!(name: "full disks with room again", "there is room in {:?} again", self.space.dir)
                 }
+                Ok(()) => {}
+                Err(error) => match Shortage::of(&error) {
+                    Some(Shortage::Space) => self.space.run_short(Shortage::Space, error),
+                    // Not a reason to refuse records while none of them is held up, nor one to take them again.
+                    Some(Shortage::Descriptors) => {}
+                    None => return Err(error),
+                },
             }
         }
         Ok(false)
@@ -213,7 +213,7 @@ impl Keeper {
                 self.anchored = true;
                 Ok(usage)
             }
-            None if self.anchored && self.is_emptied().await? => Err(io::Error::other(format!(
+            None if self.has_vanished().await? => Err(io::Error::other(format!(
                 "{:?} has vanished; restore the directory, or start with an empty one to copy the data from peers",
                 self.anchor
             ))),
@@ -221,10 +221,10 @@ impl Keeper {
         }
     }
 
-    /// The anchor alone may be lost and written again.
-    async fn is_emptied(&self) -> io::Result<bool> {
-        let names = if_found(self.disk.list(&self.space.dir).await)?.unwrap_or_default();
-        Ok(names.iter().all(|name| [RESERVE_FILE, "lost+found"].contains(&name.as_str())))
+    /// The anchor alone may be lost and written again. And a directory that has vanished may be back, holding only
+    /// what has been written since. But nothing makes the Raft log's directory twice.
+    async fn has_vanished(&self) -> io::Result<bool> {
+        Ok(self.anchored && if_found(self.disk.usage(&self.space.dir.join(RAFT_DIR)).await)?.is_none())
     }
 
     async fn release(&self, bytes: u64) -> io::Result<bool> {
@@ -237,13 +237,21 @@ impl Keeper {
     /// A node that has not written, as one that is refused its start has not, leaves the directory as it is.
     async fn restore(&self, most: u64) -> io::Result<()> {
         let written = self.space.written_bytes.load(Relaxed);
-        if self.anchored && written > 0 {
-            let size = (2 * written).next_power_of_two().max(MIN_RESERVE_BYTES).min(most);
-            let reserve = self.disk.create(&self.space.dir.join(RESERVE_FILE)).await?;
-            if reserve.size().await? < size {
-                reserve.allocate(size).await?;
-            }
+        if !self.anchored || written == 0 {
+            return Ok(());
         }
-        Ok(())
+        let size = (2 * written).next_power_of_two().max(MIN_RESERVE_BYTES).min(most);
+        let reserve = self.disk.create(&self.space.dir.join(RESERVE_FILE)).await?;
+        if reserve.size().await? >= size {
+            return Ok(());
+        }
+        match reserve.allocate(size).await {
+            // Some file systems cannot set space aside. They have only the floor.
+            Err(error) if Shortage::of(&error).is_none() => return Ok(()),
+            other => other?,
+        }
+        // Recovery may need it, after a power cut.
+        reserve.sync().await?;
+        self.disk.sync_dir(&self.space.dir).await
     }
 }

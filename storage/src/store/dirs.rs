@@ -10,7 +10,7 @@ use crate::{Base64Uuid, PartitionId, TopicId};
 pub const METADATA_FILE: &str = "partition.metadata";
 const METADATA_PREFIX: &str = "version: 0\ntopic_id: ";
 /// The Raft log's directory looks like a partition's.
-const RAFT_DIR: &str = "__cluster_metadata-0";
+pub const RAFT_DIR: &str = "__cluster_metadata-0";
 const DELETE: &str = "-delete";
 const STRAY: &str = "-stray";
 /// What is left of a file name's 255 bytes after a suffix.

@@ -37,6 +37,7 @@ use crate::segment::Repair;
 use crate::{Log, LogConfig, Loss, Offset, PartitionId, StoreOptions};
 use checkpoint::{Checkpoint, Snapshot};
 use committer::Committer;
+pub(crate) use dirs::RAFT_DIR;
 use log_writer::LogWriter;
 pub(crate) use queue::Change;
 pub use queue::Events;

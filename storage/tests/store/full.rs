@@ -116,6 +116,16 @@ async fn the_reserve_outlasts_a_program_that_keeps_taking_what_is_free() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_reserve_survives_a_power_cut() {
+    for seed in 0..10 {
+        let disk = SimDisk::new(seed);
+        Guarded::claim(&disk).await;
+        disk.power_cut();
+        assert_eq!(reserve_bytes(&disk).await, MARGIN);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_the_reserve_gone_a_write_waits_for_room() {
     let disk = SimDisk::new(0);
     let guarded = Guarded::claim(&disk).await;
@@ -149,10 +159,11 @@ async fn a_store_recovers_reads_and_deletes_on_a_disk_that_was_full_at_its_start
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_directory_that_vanishes_is_noticed_with_nothing_written() {
+async fn a_directory_that_vanishes_is_noticed_even_if_a_write_makes_it_again() {
     let disk = SimDisk::new(0);
     let guarded = Guarded::claim(&disk).await;
     disk.delete(&path(""));
+    disk.create_dir_all(&path("t-0")).await.unwrap();
     let error = timeout(Duration::from_secs(2), guarded.keeper).await.unwrap().unwrap();
     assert!(error.to_string().contains("\"/data/meta.properties\" has vanished"), "{error}");
 }
