@@ -6,9 +6,11 @@
 //! | `world`, `setup`, `fault` | what a test works with: a cluster of some shape, and what can be done to it |
 //! | `scenario`, `nemesis`, `seeds` | the random runs: what they demand, how they choose faults, and which are run |
 //! | `steps`, `counters` | what is checked after every step, and what is counted |
+//! | `disks` | scripted runs with disks that fill or fail |
 //! | `process`, `machine`, `network`, `news`, `trace` | what the world is made of |
 
 mod counters;
+mod disks;
 mod fault;
 mod machine;
 mod nemesis;
