@@ -21,6 +21,8 @@ pub fn path(root: &Path, topic: &str, index: i32) -> PathBuf {
 }
 
 pub async fn create(disk: &dyn Disk, dir: &Path, topic: TopicId) -> io::Result<()> {
+    // Fails if the data directory has vanished, which must not be made again with only this in it.
+    disk.usage(disk::parent(dir)).await?;
     disk.create_dir_all(dir).await?;
     let (file, text) = (disk.create(&dir.join(METADATA_FILE)).await?, format!("{METADATA_PREFIX}{topic}"));
     file.set_size(0).await?;

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
-use logboom_storage::disk::{Disk, SimDisk, Space, replace_file};
+use logboom_storage::disk::{Disk, SimDisk, Space, create_dir_durably, replace_file};
 use logboom_storage::*;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -30,7 +30,7 @@ impl Guarded {
     /// Claims an empty disk, and waits for its reserve.
     pub async fn claim(disk: &SimDisk) -> Guarded {
         disk.set_capacity(Some(CAPACITY));
-        disk.create_dir_all(&path("")).await.unwrap();
+        create_dir_durably(disk, &path("")).await.unwrap();
         let guarded = Guarded::new(disk);
         replace_file(&*guarded.disk, &path(ANCHOR), b"ours").await.unwrap();
         sleep_ms(1100).await;
