@@ -43,6 +43,8 @@ enum Outcome {
     Filled,
     /// A replica that may have a copy did not answer, or there is no room for one.
     Waiting,
+    /// Retention has taken them all from another replica.
+    Expired,
     NoCopy,
 }
 
@@ -104,10 +106,14 @@ impl Mender {
                     case.inspected = None;
                     continue;
                 }
+                Outcome::Expired if replica.trim(hole.offsets().end) => {
+                    warn!("{hole} are past retention, so the log now starts after them");
+                    continue;
+                }
                 Outcome::NoCopy if case.given_up.insert(hole.offsets().start) => {
                     case.better = self.give_up(&hole).await
                 }
-                Outcome::NoCopy | Outcome::Waiting => {}
+                Outcome::Expired | Outcome::NoCopy | Outcome::Waiting => {}
             }
             // If any of it is not committed, nothing more will be under this leader, as no follower can get past it.
             // Under another it is just part of a tail to cut off.
@@ -129,7 +135,7 @@ impl Mender {
         let replicas = self.broker.image().partition(partition).map(|state| state.replicas.clone());
         for id in replicas.unwrap_or_default() {
             let last = copies::ask(&self.broker, &self.caller, id, partition, end + -1..end).await;
-            if last.is_some_and(|batches| batches.first().is_some_and(|batch| batch.base_offset() > start)) {
+            if last.is_some_and(|last| last.batches.first().is_some_and(|batch| batch.base_offset() > start)) {
                 error!(
                     "{hole} are damaged here, and no replica has a good copy of the first; broker {id} has lost fewer"
                 );
@@ -159,7 +165,8 @@ impl Mender {
                 && let Some((id, answer)) = answers.next().await
             {
                 match answer {
-                    Some(batches) => source = hole.fill(batches).await?.then_some(id),
+                    Some(copies) if copies.log_start >= offsets.end => return Ok(Outcome::Expired),
+                    Some(copies) => source = hole.fill(copies.batches).await?.then_some(id),
                     None => outcome = Outcome::Waiting,
                 }
             }

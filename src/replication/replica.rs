@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use logboom_raft::NodeId;
 use logboom_raft::cluster::{Partition, Proposal};
-use logboom_storage::{LeaderEpoch, Log, Timestamp};
+use logboom_storage::{LeaderEpoch, Log, Offset, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -144,6 +144,14 @@ impl Replica {
     /// Looks at the log, whatever the role.
     pub fn log<T>(&self, look: impl FnOnce(&Log) -> T) -> Option<T> {
         Some(look(&self.state.lock().as_ref()?.log))
+    }
+
+    /// Says whether the log now starts at `start` or later. Only committed records go.
+    pub fn trim(self: &Arc<Self>, start: Offset) -> bool {
+        self.with(|state| {
+            state.log.trim(start);
+            state.log.start() >= start
+        }) == Some(true)
     }
 
     /// If this replica leads, it leaves that to one with a sounder log. Says whether it offered to.

@@ -1,9 +1,9 @@
 //! Which segments a log may let go of.
 
 use super::Log;
-use crate::Timestamp;
 use crate::segment::{self, Kind};
 use crate::store::Change;
+use crate::{Offset, Timestamp};
 
 impl Log {
     /// The size of the segments. It trails appends by one commit.
@@ -21,7 +21,7 @@ impl Log {
         }
 
         let (mut size, mut start) = (self.size_bytes(), self.summary.start);
-        let mut view = self.shared.view.lock();
+        let view = self.shared.view.lock();
         if view.cuts_applied != view.cuts_requested {
             return;
         }
@@ -34,9 +34,14 @@ impl Log {
             }
             start = segment.end;
         }
-        view.start = start;
         drop(view);
-        if start > self.summary.start {
+        self.trim(start);
+    }
+
+    /// Moves the start up to `start`, which lies between two batches, unless that would pass the high watermark.
+    pub fn trim(&mut self, start: Offset) {
+        if (self.summary.start + 1..=self.committed).contains(&start) {
+            self.shared.view.lock().start = start;
             self.summary.trim(start);
             self.queue(Change::Trim(start));
         }
