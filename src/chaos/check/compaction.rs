@@ -28,7 +28,7 @@ pub fn replay(index: &Index, records: &[Record]) -> Vec<Record> {
 /// That records keep their offsets and order is checked as `offsets-agree`, `no-duplicates` and `read-order`.
 pub fn keeps_latest(index: &Index, invariant: &mut Invariant) {
     for (partition, log) in index.logs.iter().filter(|(_, log)| log.topic.compacted && !log.topic.may_lose) {
-        let Some(last) = log.final_read(Isolation::ReadCommitted).filter(|_| log.deletion.is_none()) else { continue };
+        let Some(last) = log.undeleted_read(Isolation::ReadCommitted) else { continue };
         let replayed = latest(with_sendings(index, from_offset(last, last.log_start)));
         // A tombstone that nobody saw may have been written, and have gone again with its key.
         let unsure = log.sends().filter(|(call, sent)| {
@@ -70,6 +70,8 @@ mod tests {
     fn only_an_overwritten_value_goes() {
         written().ends(&[(1, 2), (2, 3)]).is_legal();
         written().ends(&[(2, 3)]).breaks("compaction");
+        written().ends(&[(2, 3)]).delete_topic().breaks("compaction");
+        written().delete_topic().ends(&[(2, 3)]).is_legal();
         written().ends(&[(0, 1), (1, 2)]).breaks("compaction");
     }
 

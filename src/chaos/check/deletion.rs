@@ -19,7 +19,12 @@ pub fn retention(index: &Index, invariant: &mut Invariant) {
     for (partition, log) in index.logs.iter().filter(|(_, log)| !log.topic.may_lose && !log.topic.compacted) {
         for &read in log.finals.iter().filter(|read| read.log_start > 0) {
             let asked = trims(log).any(|(_, before)| before >= read.log_start);
-            invariant.demand(asked || is_full(log, read) || has_aged(index, log, read), || {
+            let reasons = [Some(asked), is_full(log, read), has_aged(index, log, read)];
+            let is_allowed = reasons.contains(&Some(true));
+            if !is_allowed && reasons.contains(&None) {
+                continue;
+            }
+            invariant.demand(is_allowed, || {
                 let (start, through) = (read.log_start, through(read));
                 let left = read.bytes.map(|bytes| format!(" with {bytes} bytes left")).unwrap_or_default();
                 Violation::new(format!("{partition}, read {through}, starts at {start}{left}, which nothing allows"))
@@ -29,20 +34,22 @@ pub fn retention(index: &Index, invariant: &mut Invariant) {
     }
 }
 
-/// Retention by size leaves at least the size that was set.
-fn is_full(log: &Log, read: &FinalRead) -> bool {
+/// Retention by size leaves at least the size that was set. `None` if the history cannot tell.
+fn is_full(log: &Log, read: &FinalRead) -> Option<bool> {
+    let Some(limit) = log.topic.retention_bytes else { return Some(false) };
     // A leader also counts records that are not committed yet, which may since have been cut off.
     let all_stayed =
         || log.sends().all(|(call, sent)| call.result == Outcome::Failed || acknowledged(call, sent).next().is_some());
-    log.topic.retention_bytes.is_some_and(|limit| read.bytes.is_none_or(|bytes| bytes >= limit) || !all_stayed())
+    read.bytes.map(|bytes| bytes >= limit).filter(|&is_full| is_full || all_stayed())
 }
 
-fn has_aged(index: &Index, log: &Log, read: &FinalRead) -> bool {
-    let Some(limit_ms) = log.topic.retention_ms else { return false };
+/// `None` if nobody saw any of the records that are gone.
+fn has_aged(index: &Index, log: &Log, read: &FinalRead) -> Option<bool> {
+    let Some(limit_ms) = log.topic.retention_ms else { return Some(false) };
     let gone = log.known.iter().take_while(|record| record.offset < read.log_start);
-    let mut sent = gone.filter_map(|record| index.sending(record.value));
+    let newest = gone.filter_map(|record| index.sending(record.value)).map(|sending| sending.call.start).max()?;
     // Timestamps are rounded down to milliseconds.
-    sent.all(|sending| read.at.saturating_sub(sending.call.start) / 1000 + 1 >= limit_ms)
+    Some(read.at.saturating_sub(newest) / 1000 + 1 >= limit_ms)
 }
 
 pub fn stays_gone(index: &Index, invariant: &mut Invariant) {
@@ -148,9 +155,23 @@ mod tests {
     #[test]
     fn a_new_topic_shows_only_what_was_still_under_way_to_the_old_one() {
         let old = written().send("p", 3, Unknown).commit("c", 7).commit("c", 8).result(Outcome::Unknown);
-        let new = old.call("a", Op::DeleteTopic { topic: "t".into(), incarnation: 0 }).on("t#1-0");
+        let new = old.delete_topic().on("t#1-0");
         new.fetch(None).fetch(Some(8)).ends(&[(0, 3)]).is_legal();
         new.ends(&[(0, 1)]).breaks("deleted-stays-gone");
         new.fetch(Some(7)).ends(&[]).breaks("deleted-stays-gone");
+    }
+
+    #[test]
+    fn retention_counts_only_what_it_could_judge() {
+        let counted = |example: Example| {
+            example.is_legal();
+            example.verdict().invariants.iter().find(|invariant| invariant.name == "retention").unwrap().checked
+        };
+        let sized = |limit| written().topic(|it| it.retention_bytes = Some(limit));
+        assert_eq!(counted(first_is_gone(sized(100))), 1);
+        assert_eq!(counted(first_is_gone(sized(100)).edit_final(|read| read.bytes = None)), 0);
+        assert_eq!(counted(first_is_gone(sized(101).send("p", 3, Unknown))), 0);
+        let unseen = Example::default().topic(|it| it.retention_ms = Some(9000)).send("p", 2, At(1));
+        assert_eq!(counted(first_is_gone(unseen)), 0);
     }
 }

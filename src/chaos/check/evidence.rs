@@ -1,13 +1,19 @@
 //! Whether there is enough to judge by, and whether the cluster came back.
 
 use super::index::Index;
+use super::log::{Log, acknowledged};
 use super::{Event, Invariant, Violation};
 use crate::chaos::history::{Fact, Isolation};
 
 /// Every other invariant holds of an empty history, so this one must not.
 pub fn enough(index: &Index, invariant: &mut Invariant) {
-    let acknowledged = index.logs.values().any(|log| log.sends().any(|(call, _)| call.is_ok()));
-    invariant.demand(acknowledged, || Violation::new("no write was acknowledged"));
+    let has_promises = |log: &Log| {
+        log.sends().any(|(call, sent)| acknowledged(call, sent).next().is_some())
+            || log.polls().any(|(_, poll)| !poll.records.is_empty())
+    };
+    invariant.demand(index.logs.values().any(has_promises), || {
+        Violation::new("no write was acknowledged at acks=all, and no record was polled")
+    });
     for &(value, call) in &index.reused {
         invariant.demand(false, || {
             let first = index.sending(value).map(|sending| sending.call);
@@ -71,5 +77,12 @@ mod tests {
         };
         with_fact(true).is_legal();
         with_fact(false).breaks("recovery");
+    }
+
+    #[test]
+    fn a_write_that_may_be_lost_is_no_evidence_until_it_is_polled() {
+        let hasty = Example::default().send("p", 1, At(0)).edit_send(|sent| sent.acks = Acks::Leader);
+        hasty.poll("c", &[]).ends(&[(0, 1)]).breaks("enough-evidence");
+        hasty.poll("c", &[(0, 1)]).ends(&[(0, 1)]).is_legal();
     }
 }

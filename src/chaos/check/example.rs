@@ -94,6 +94,10 @@ impl Example {
         self.call("f", Op::FetchOffset { group: "g".into(), partition: self.partition.clone(), offset })
     }
 
+    pub fn delete_topic(&self) -> Example {
+        self.call("a", Op::DeleteTopic { topic: self.partition.topic.clone(), incarnation: self.partition.incarnation })
+    }
+
     pub fn ends(&self, log: &[(i64, Value)]) -> Example {
         let read = FinalRead::new(self.partition.clone(), self.now + SECOND, records(log));
         Example { now: read.at, ..self.and(|it| it.history.final_reads.push(read)) }

@@ -105,9 +105,14 @@ impl<'h> Log<'h> {
         fitting.max_by_key(|read| (read.replica.is_none(), read.at))
     }
 
+    /// The final read, if it ended before anyone began to delete the topic.
+    pub fn undeleted_read(&self, isolation: Isolation) -> Option<&'h FinalRead> {
+        self.final_read(isolation).filter(|read| self.deletion.is_none_or(|deletion| read.at < deletion.start))
+    }
+
     /// The final read, if it has to hold whatever was seen at or after its start.
     pub fn complete_read(&self, isolation: Isolation) -> Option<&'h FinalRead> {
-        self.final_read(isolation).filter(|_| !self.topic.may_lose && !self.topic.compacted && self.deletion.is_none())
+        self.undeleted_read(isolation).filter(|_| !self.topic.may_lose && !self.topic.compacted)
     }
 
     /// Records that belong to one log. If it may have been cut back, only the final read is sure to be one.

@@ -56,6 +56,9 @@ pub fn reads(index: &Index, invariant: &mut Invariant) {
             }
         }
         groups_skip_nothing(log, invariant);
+    }
+    // Even a log that may have been cut back is in order.
+    for log in index.logs.values() {
         for &read in &log.finals {
             let wrong = read.records.windows(2).find(|pair| pair[0].offset >= pair[1].offset);
             invariant.refute(
@@ -209,5 +212,12 @@ mod tests {
         };
         end(Isolation::ReadCommitted).is_legal();
         end(Isolation::ReadUncommitted).breaks("fresh-end-offset");
+    }
+
+    #[test]
+    fn a_final_read_rises_even_if_the_log_may_have_been_cut_back() {
+        let lossy = Example::default().topic(|it| it.may_lose = true).send("p", 1, Unknown).send("p", 2, At(5));
+        lossy.ends(&[(0, 1), (5, 2)]).is_legal();
+        lossy.ends(&[(6, 1), (5, 2)]).breaks("read-order");
     }
 }

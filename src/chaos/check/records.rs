@@ -155,6 +155,12 @@ mod tests {
     }
 
     #[test]
+    fn a_deletion_excuses_a_loss_only_if_it_began_before_the_read() {
+        one_acknowledged().delete_topic().ends(&[]).is_legal();
+        one_acknowledged().ends(&[]).delete_topic().breaks("nothing-lost");
+    }
+
+    #[test]
     fn a_write_with_acks_one_may_be_lost_until_it_is_read() {
         let hasty = one_acknowledged().send("q", 2, At(1)).edit_send(|sent| sent.acks = Acks::Leader);
         hasty.send("p", 3, At(1)).ends(&[(0, 1), (1, 3)]).is_legal();

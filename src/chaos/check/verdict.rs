@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use serde::Serialize;
-
 use crate::chaos::history::{Micros, Seconds};
 
 /// One fault tends to break an invariant thousands of times, and the first few tell the story.
 const MAX_EXPLAINED: usize = 5;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub invariants: Vec<Invariant>,
 }
@@ -25,7 +23,7 @@ impl Verdict {
 }
 
 /// One promise, and how it fared.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Invariant {
     /// Stable, so that scripts can look for it.
     pub name: &'static str,
@@ -60,7 +58,7 @@ impl Invariant {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
     pub summary: String,
     /// The few events that prove it, in order of time.
@@ -87,7 +85,7 @@ impl Violation {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub start: Micros,
     pub end: Micros,
