@@ -25,6 +25,8 @@ use crate::{Address, ClientConfig, Connection, Error, Metadata, TopicPartition, 
 
 /// How long [`Client::reach`] waits. It lets a lost SYN be sent twice more.
 const FIRST_CONTACT: Duration = Duration::from_secs(4);
+/// How long a broker is tried last once it is no longer listed. The list may be from one that is itself cut off.
+const DEMOTION: Duration = Duration::from_secs(3);
 
 /// The way to a partition's leader, with what a request must say to be taken there.
 #[derive(Clone)]
@@ -50,20 +52,33 @@ struct Routes {
     /// Who gets the requests that any broker can answer.
     favourite: Option<Address>,
     last_failure: Option<Instant>,
-    /// Where brokers were that the cluster has stopped listing.
-    unlisted: BTreeSet<Address>,
+    /// Where brokers were that the cluster has stopped listing, and since when.
+    unlisted: BTreeMap<Address, Instant>,
+    /// When the brokers were last listed.
+    last_listing: Option<Instant>,
     last_roll_call: Option<Instant>,
 }
 
 impl Routes {
-    fn learn(&mut self, asked: Topics<'_>, reply: MetadataResponse) -> Result<(), Error> {
+    fn learn(&mut self, asked: Topics<'_>, reply: MetadataResponse, now: Instant) -> Result<(), Error> {
         let before: Vec<Address> = self.metadata.brokers.values().cloned().collect();
-        Arc::make_mut(&mut self.metadata).learn(asked, reply, Instant::now())?;
-        self.unlisted.extend(before);
+        Arc::make_mut(&mut self.metadata).learn(asked, reply, now)?;
+        self.unlisted.extend(before.into_iter().map(|address| (address, now)));
         for listed in self.metadata.brokers.values() {
             self.unlisted.remove(listed);
         }
+        self.last_listing = Some(now);
         Ok(())
+    }
+
+    /// Those to try last.
+    fn demoted(&self, now: Instant) -> BTreeSet<Address> {
+        self.unlisted.iter().filter(|(_, since)| now < **since + DEMOTION).map(|(address, _)| address.clone()).collect()
+    }
+
+    /// Whether a list that arrived after `time` lacks this broker. An older one may be from before its return.
+    fn is_missing_after(&self, address: &Address, time: Instant) -> bool {
+        self.last_listing > Some(time) && self.unlisted.contains_key(address)
     }
 }
 
@@ -108,7 +123,7 @@ impl Client {
         if !routes.metadata.topics.is_empty() || !routes.metadata.refusals.is_empty() {
             routes.favourite = None;
         }
-        routes.learn(topics, reply?)?;
+        routes.learn(topics, reply?, Instant::now())?;
         Ok(routes.metadata.clone())
     }
 
@@ -151,9 +166,9 @@ impl Client {
     }
 
     async fn any_but(&self, passed_over: &[Address]) -> Result<Connection, Error> {
-        let (metadata, favourite, unlisted) = {
+        let (metadata, favourite, demoted) = {
             let routes = self.routes.lock();
-            (routes.metadata.clone(), routes.favourite.clone(), routes.unlisted.clone())
+            (routes.metadata.clone(), routes.favourite.clone(), routes.demoted(Instant::now()))
         };
         // The bootstrap addresses stay in the draw, for when every known broker has moved (KIP-899).
         let mut addresses: Vec<_> = self.config.bootstrap_servers.iter().chain(metadata.brokers.values()).collect();
@@ -161,7 +176,7 @@ impl Client {
         addresses.dedup();
         addresses.retain(|address| !passed_over.contains(address));
         addresses.sort_by_cached_key(|&address| {
-            (unlisted.contains(address), Some(address) != favourite.as_ref(), self.env.random.next::<u32>())
+            (demoted.contains(address), Some(address) != favourite.as_ref(), self.env.random.next::<u32>())
         });
         let connection = self.pool.connect_to_first(&addresses).await?;
         self.routes.lock().favourite = Some(connection.address().clone());
@@ -289,5 +304,41 @@ impl Retries {
         self.failures = self.failures.saturating_add(1);
         sleep(self.client.backoff(self.failures)).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
+
+    use super::*;
+
+    fn hear(routes: &mut Routes, brokers: &[i32], now: Instant) {
+        let at_port = |&id: &i32| MetadataResponseBroker::default().with_node_id(id.into()).with_port(id);
+        let brokers = brokers.iter().map(at_port).map(|broker| broker.with_host(text("broker"))).collect();
+        routes.learn(Topics::Existing(&[]), MetadataResponse::default().with_brokers(brokers), now).unwrap();
+    }
+
+    #[test]
+    fn a_broker_that_lists_only_itself_cannot_keep_the_others_last() {
+        let (mut routes, start) = (Routes::default(), Instant::now());
+        hear(&mut routes, &[1, 2], start);
+        hear(&mut routes, &[1], start);
+        assert_eq!(routes.demoted(start), [Address::new("broker", 2)].into());
+        hear(&mut routes, &[1], start + DEMOTION);
+        assert!(routes.demoted(start + DEMOTION).is_empty());
+    }
+
+    #[test]
+    fn only_a_list_that_is_newer_than_a_wait_ends_it() {
+        let (mut routes, start, second) = (Routes::default(), Instant::now(), Address::new("broker", 2));
+        let [began, later] = [1, 2].map(|seconds| start + Duration::from_secs(seconds));
+        hear(&mut routes, &[1, 2], start);
+        hear(&mut routes, &[1], start);
+        assert!(!routes.is_missing_after(&second, began));
+        hear(&mut routes, &[1], later);
+        assert!(routes.is_missing_after(&second, began));
+        hear(&mut routes, &[1, 2], later);
+        assert!(!routes.is_missing_after(&second, began));
     }
 }

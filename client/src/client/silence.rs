@@ -59,7 +59,7 @@ impl Client {
             if self.begin_roll_call(Instant::now()) {
                 self.refresh_without(Topics::Existing(&[]), Some(address)).await.ok();
             }
-            if self.routes.lock().unlisted.contains(address) {
+            if self.routes.lock().is_missing_after(address, began) {
                 return;
             }
             sleep(began.elapsed() / WAIT_PER_PAUSE).await;
