@@ -23,10 +23,14 @@ class Admin:
         # Dead nodes are expected here: redial soon, and do not log each refusal.
         self.config = {"bootstrap.servers": cluster.bootstrap, "reconnect.backoff.max.ms": "200", "log_level": "1"}
 
-    def create(self, topic: str) -> None:
-        """Returns once each partition is in sync, under the leader that `REPLICAS` gives it."""
+    def wait_until_formed(self) -> None:
         client = AdminClient(dict(self.config))
         wait_for("three brokers", lambda: self._count_brokers(client) == len(NODE_IDS))
+
+    def create(self, topic: str) -> None:
+        """Returns once each partition is in sync, under the leader that `REPLICAS` gives it."""
+        self.wait_until_formed()
+        client = AdminClient(dict(self.config))
         new = NewTopic(topic, len(PARTITIONS), replica_assignment=[list(replicas) for replicas in REPLICAS])
         client.create_topics([new])[topic].result(PATIENCE_SECONDS)
         wait_for(f"the leaders of {topic}", lambda: self.leaders_in_sync(topic) == [first for first, *_ in REPLICAS])

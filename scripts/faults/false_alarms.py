@@ -6,7 +6,7 @@ import json
 import re
 import subprocess
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from benchmark.plan import WORKLOADS
@@ -71,7 +71,9 @@ def main(arguments: argparse.Namespace, directory: Path) -> int:
     shell("install_go scripts/loadgen")
     cluster = Cluster(logboom(binary), directory, {})
     admin = Admin(cluster, binary)
-    with cluster.running():
+    with cluster.running(), ExitStack() as formed:
+        admin.wait_until_formed()
+        formed.enter_context(command.judging())
         admin.create("idle")
         logs = Logs(cluster)
         with nullcontext() if arguments.no_saturation else saturating(directory):

@@ -16,6 +16,7 @@ class History:
     """Any thread may add to it."""
 
     def __init__(self, file: TextIO) -> None:
+        self.has_failed_fact = False
         self._file = file
         self._lock = threading.Lock()
         self._began = time.monotonic_ns()
@@ -33,6 +34,8 @@ class History:
         self._add("final_read", partition=f"{TOPIC}-{partition}", replica=replica, at=self.now(), records=records)
 
     def fact(self, about: Demand, holds: bool, detail: str) -> None:
+        if not holds:
+            self.has_failed_fact = True
         self._add("fact", at=self.now(), about=about, holds=holds, detail=detail)
 
     def close(self) -> None:

@@ -48,7 +48,10 @@ class Run:
             self._cluster.kill()
         for node in self._cluster.nodes:
             for partition in PARTITIONS:
-                self._history.final_read(partition, self._read_files(node, partition), node.id)
+                try:
+                    self._history.final_read(partition, self._read_files(node, partition), node.id)
+                except subprocess.SubprocessError as error:
+                    self._history.fact("readable", False, f"{TOPIC}-{partition} on node {node.id}: {error}")
 
     def _inflict(self, steps: Sequence[schedule.Step]) -> None:
         drops: list[Drop] = []
@@ -128,9 +131,15 @@ def main(arguments: argparse.Namespace, directory: Path) -> int:
     history = History(path.open("w"))
     command.say(f"seed {arguments.seed}")
     cluster = Cluster(logboom(binary), directory, {}, network.hosts)
-    with cluster.running():
-        Run(binary, cluster, network, history).play(arguments.seed, arguments.seconds)
-    history.close()
+    try:
+        with cluster.running():
+            Run(binary, cluster, network, history).play(arguments.seed, arguments.seconds)
+    except SystemExit as stopped:
+        if history.has_failed_fact:
+            raise command.StoppedAfterFailure(stopped.code) from None
+        raise
+    finally:
+        history.close()
     print(f"Seed {arguments.seed}: the switch dropped {network.dropped():,} packets.\n")
     sys.stdout.flush()
     return subprocess.call([binary, "chaos", "check", path])

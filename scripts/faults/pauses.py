@@ -5,6 +5,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,11 +130,15 @@ def main(arguments: argparse.Namespace, directory: Path) -> int:
     for name, (system, repeats) in contenders.items():
         (directory / name).mkdir()
         cluster = Cluster(system, directory / name, {}, network.hosts)
-        trials = Trials(name, cluster, network, Admin(cluster, binary))
+        admin = Admin(cluster, binary)
+        trials = Trials(name, cluster, network, admin)
         with cluster.running():
-            for _, fault, hits_controller in itertools.product(range(repeats), arguments.fault, (False, True)):
-                for row, pause in trials.run(fault, hits_controller):
-                    worst[name][row] = max(worst[name][row], pause)
+            admin.wait_until_formed()
+            # Kafka is only measured: if it fails, there is nothing to compare with.
+            with command.judging() if name == LOGBOOM else nullcontext():
+                for _, fault, hits_controller in itertools.product(range(repeats), arguments.fault, (False, True)):
+                    for row, pause in trials.run(fault, hits_controller):
+                        worst[name][row] = max(worst[name][row], pause)
 
     counts = " and ".join(f"{repeats} for {name}" for name, (_, repeats) in contenders.items())
     print(f"{table(worst)}\n\n{machine.describe()}. Each figure is the worst of its trials: {counts}.")

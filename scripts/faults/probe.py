@@ -34,7 +34,7 @@ class Probe:
 
     def _read(self) -> None:
         if self._process.poll() is not None:
-            raise RuntimeError("the client has given up")
+            raise TimeoutError("the client has given up")
         *lines, self._unfinished_line = (self._unfinished_line + self._output.read()).split("\n")
         for partition, at in map(str.split, lines):
             self._acknowledged[int(partition)].append(float(at))

@@ -54,8 +54,9 @@ def test_a_short_run_under_packet_loss_passes(flags, tmp_path):
     assert all(read["records"] for read in reads)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
 def test_an_interrupted_run_leaves_nothing_behind(flags, tmp_path, ending):
+    ending = signal.Signals[ending]
     # This seed begins by freezing a node, which then cannot act on any signal but SIGKILL.
     command = [*TIED_TO_US, ROOT / "scripts/packet-loss", *flags, "--seed=22"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as script:
@@ -74,6 +75,38 @@ def test_an_interrupted_run_leaves_nothing_behind(flags, tmp_path, ending):
     if ending != signal.SIGKILL:
         assert status == 128 + ending
         assert not list((tmp_path / "runs").iterdir())
+
+
+ENDING = """
+from contextlib import nullcontext
+from faults import command
+from harness.cluster import NodeExited
+
+def main(arguments, directory):
+    (directory / "history.jsonl").touch()
+    with {context}():
+        raise {error}
+
+command.run(command.parser("ending", "", ""), main)
+"""
+
+
+@pytest.mark.parametrize(
+    ("context", "error", "status"),
+    [
+        ("nullcontext", "NodeExited()", 2),
+        ("command.judging", "NodeExited()", 1),
+        ("command.judging", "TimeoutError()", 1),
+        ("command.judging", "FileNotFoundError()", 2),
+        ("nullcontext", "command.StoppedAfterFailure(130)", 130),
+    ],
+)
+def test_a_bad_end_is_blamed_on_the_right_party_and_keeps_its_files(tmp_path, context, error, status):
+    script = ENDING.format(context=context, error=error)
+    done = attempt("env", f"PYTHONPATH={ROOT / 'scripts'}", sys.executable, "-c", script, f"--data-dir={tmp_path}")
+    assert done.returncode == status, done.stderr
+    [kept] = tmp_path.glob("*/history.jsonl")
+    assert str(kept.parent) in done.stderr
 
 
 def test_a_missing_tool_is_named(flags, tmp_path):
