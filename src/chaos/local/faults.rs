@@ -43,6 +43,14 @@ impl Aimed<'_> {
     }
 }
 
+/// What came of a fault. Healing, starting and thawing never miss: they ask only that nodes run.
+pub enum Strike {
+    /// With a line for each thing that it did beyond the obvious.
+    Hit(Vec<String>),
+    /// It changed nothing, for this reason.
+    Miss(String),
+}
+
 impl Cluster {
     /// Fails if no node has a role that the fault names.
     pub async fn aim<'a>(&mut self, fault: &'a Fault, watcher: &Watcher) -> Result<Aimed<'a>> {
@@ -59,20 +67,28 @@ impl Cluster {
         Ok(Aimed { fault, sides: sides(&view, &mut self.random)? })
     }
 
-    /// Returns once the fault holds, with a line for each thing that it did beyond the obvious.
-    pub async fn strike(&mut self, aimed: &Aimed<'_>) -> Result<Vec<String>> {
+    /// Returns once the fault holds.
+    pub async fn strike(&mut self, aimed: &Aimed<'_>) -> Result<Strike> {
         let nodes = aimed.nodes();
+        let is_any = |states: &[State]| nodes.iter().any(|&node| states.contains(&self.state(node)));
         match *aimed.fault {
             Fault::Heal | Fault::Recover => self.heal().await?,
             Fault::Cut { one_way, .. } => {
                 let [from, to] = [&aimed.sides[0], &aimed.sides[1]];
                 let ways = from.iter().flat_map(|&from| to.iter().map(move |&to| (from, to)));
-                self.cut(if one_way { ways.collect() } else { both_ways(ways) }).await;
+                return Ok(self.sever(if one_way { ways.collect() } else { both_ways(ways) }).await);
             }
             Fault::Each(Verb::Isolate, _) => {
                 let links = nodes.iter().flat_map(|&node| self.ids().map(move |other| (node, other)));
                 let links = links.filter(|(node, other)| node != other);
-                self.cut(both_ways(links.map(|(node, other)| (Party::Node(node), Party::Node(other))))).await;
+                let cuts = both_ways(links.map(|(node, other)| (Party::Node(node), Party::Node(other))));
+                return Ok(self.sever(cuts).await);
+            }
+            Fault::Each(Verb::Kill | Verb::Stop, _) if !is_any(&[State::Running, State::Frozen]) => {
+                return Ok(Strike::Miss("it names no node that is up".to_owned()));
+            }
+            Fault::Each(Verb::Freeze, _) if !is_any(&[State::Running]) => {
+                return Ok(Strike::Miss("it names no node that runs".to_owned()));
             }
             Fault::Each(Verb::Kill, _) => self.end(&nodes, Signal::KILL).await,
             Fault::Each(Verb::Stop, _) => self.end(&nodes, Signal::TERM).await,
@@ -84,9 +100,21 @@ impl Cluster {
             Fault::Each(Verb::Freeze, _) => self.freeze(&nodes),
             Fault::Each(Verb::Thaw, _) => self.thaw(&nodes).await,
             Fault::Each(Verb::Wipe, _) => self.wipe(&nodes).await?,
-            Fault::Each(Verb::Rot, _) => return Ok(nodes.iter().map(|&node| self.rot(node)).collect()),
+            Fault::Each(Verb::Rot, _) => {
+                let before = self.rots.len();
+                let told: Vec<String> = nodes.iter().map(|&node| self.rot(node)).collect();
+                return Ok(if self.rots.len() > before { Strike::Hit(told) } else { Strike::Miss(told.join("; ")) });
+            }
         }
-        Ok(Vec::new())
+        Ok(Strike::Hit(Vec::new()))
+    }
+
+    async fn sever(&mut self, cuts: Cuts) -> Strike {
+        if cuts.is_subset(&self.cuts) {
+            return Strike::Miss("there is no such link left to cut".to_owned());
+        }
+        self.cut(cuts).await;
+        Strike::Hit(Vec::new())
     }
 
     pub async fn heal(&mut self) -> Result<()> {

@@ -9,21 +9,21 @@
 mod aim;
 mod cuts;
 mod faults;
+mod peers;
 mod process;
 mod rot;
 mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::RangeInclusive;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use cuts::{Cuts, Party};
-pub use faults::Aimed;
+pub use faults::{Aimed, Strike};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
@@ -40,10 +40,15 @@ pub use watch::{Placement, View, Watcher};
 
 /// Each needs a host of its own in one block of 256.
 pub const MAX_NODES: i32 = 100;
-/// The peer port is looked for from this far above the first client port.
-const PEER_PORT_DISTANCE: u16 = 1000;
 /// Far longer than a node waits for a handover that never comes.
 const MAX_WAIT_FOR_STOP: Duration = Duration::from_secs(60);
+
+/// Whether a setting says who or where a node is. Those are for the cluster alone to give, or faults would miss.
+pub fn is_layout(setting: &str) -> bool {
+    let setting = setting.trim().to_ascii_lowercase();
+    let names = ["log.dirs", "log.dir", "node.id", "broker.id", "listeners", "advertised.listeners", "process.roles"];
+    names.contains(&setting.as_str()) || setting.starts_with("controller.quorum.")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum State {
@@ -61,7 +66,7 @@ pub struct Cluster {
     binary: PathBuf,
     pub addresses: Vec<Address>,
     peers: String,
-    /// For every node, as `key=value`.
+    /// For every node, as `key=value`. None may be [of the layout](is_layout).
     pub settings: Vec<String>,
     /// The load's. "The leader" is that of the first.
     pub own_topics: Vec<String>,
@@ -88,7 +93,7 @@ impl Cluster {
             dir: dir.to_owned(),
             binary: std::env::current_exe()?,
             addresses,
-            peers: peers(dir, nodes, first_port)?,
+            peers: peers::read_or_make(dir, nodes, first_port)?,
             settings: Vec::new(),
             own_topics: Vec::new(),
             spares_other_topics: false,
@@ -192,9 +197,12 @@ impl Cluster {
             let mut command = Command::new(&self.binary);
             command.args(["local-node", "--node-id", &node.to_string(), "--peers", &self.peers]);
             command.args(["--listen", &address, "--advertise", &address, "--data-dir"]).arg(self.data_dir(node));
-            // Settings and KAFKA_* variables may tune the nodes, but not change their roles.
-            for setting in self.settings.iter().map(String::as_str).chain(["process.roles=broker,controller"]) {
-                command.args(["--override", setting]);
+            command.args(self.settings.iter().flat_map(|setting| ["--override", setting]));
+            for (variable, _) in std::env::vars_os() {
+                if variable.to_string_lossy().strip_prefix("KAFKA_").is_some_and(|it| is_layout(&it.replace('_', ".")))
+                {
+                    command.env_remove(variable);
+                }
             }
             let process = Process::spawn(&mut command, &self.log(node));
             self.processes.insert(node, process.with_context(|| format!("cannot start node {node}"))?);
@@ -252,31 +260,5 @@ impl Cluster {
             process.run_with(&own.collect()).await
         }))
         .await;
-    }
-}
-
-/// The peer list: given a free port on the first run, and the same ever after.
-fn peers(dir: &Path, nodes: i32, first_port: u16) -> Result<String> {
-    let file = dir.join("peers");
-    match std::fs::read_to_string(&file) {
-        Ok(peers) => {
-            let (dir, held) = (dir.display(), peers.split(',').count());
-            ensure!(
-                held == nodes as usize,
-                "{dir} holds a cluster of {held}; pass --nodes {held}, or another --data-dir"
-            );
-            Ok(peers)
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let hosts = (1..=nodes).map(|node| (node, Party::Node(node).host()));
-            let mut ports = (first_port.saturating_add(PEER_PORT_DISTANCE)..=u16::MAX).chain(1024..first_port);
-            let port = ports.find(|&port| hosts.clone().all(|(_, host)| TcpListener::bind((host, port)).is_ok()));
-            let port = port.with_context(|| format!("cannot listen on {} for peers", Party::Node(1).host()))?;
-            let peers = hosts.map(|(node, host)| format!("{node}@{host}:{port}")).collect::<Vec<_>>().join(",");
-            let written = std::fs::create_dir_all(dir).and_then(|()| std::fs::write(&file, &peers));
-            written.with_context(|| format!("cannot write to {}", dir.display()))?;
-            Ok(peers)
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
     }
 }

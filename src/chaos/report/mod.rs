@@ -36,6 +36,8 @@ pub struct Report {
     pub controller: Changes<Option<NodeId>>,
     pub partitions: Vec<Partition>,
     pub verdict: Verdict,
+    /// A step of a written scenario was skipped, so that finding no violation is no pass.
+    pub is_incomplete: bool,
 }
 
 /// Each value holds from its time until the next one's. Before the first, nothing is known.

@@ -29,7 +29,7 @@ pub fn page(report: &Report) -> Markup {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "Logboom chaos: " @if report.verdict.passed() { "passed" } @else { "failed" } }
+                title { "Logboom chaos: " (outcome(report)) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
@@ -49,6 +49,14 @@ pub fn page(report: &Report) -> Markup {
     }
 }
 
+fn outcome(report: &Report) -> &'static str {
+    match (report.verdict.passed(), report.is_incomplete) {
+        (false, _) => "failed",
+        (true, true) => "incomplete",
+        (true, false) => "passed",
+    }
+}
+
 fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
@@ -57,8 +65,10 @@ fn verdict(report: &Report) -> Markup {
     let invariants = &report.verdict.invariants;
     let total = |count: fn(&Invariant) -> u64| invariants.iter().map(count).sum::<u64>() as usize;
     html! {
-        header class=(if report.verdict.passed() { "passed" } else { "failed" }) {
-            @if report.verdict.passed() {
+        header class=(outcome(report)) {
+            @if report.verdict.passed() && report.is_incomplete {
+                h1 { "No verdict: no violation, but a step of the scenario was skipped" }
+            } @else if report.verdict.passed() {
                 h1 { "✓ Passed: no violation in " (counted(total(|it| it.checked), "check")) }
             } @else {
                 h1 { "✗ Failed: " (counted(total(|it| it.violated), "violation")) }

@@ -6,6 +6,7 @@
 mod stage;
 mod story;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -14,9 +15,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use logboom_client::admin::Resource;
 use logboom_client::env::Env;
 use logboom_client::{Admin, Client, ClientConfig, NewTopic, Position, TopicPartition};
 use logboom_raft::NodeId;
+use logboom_raft::cluster::MIN_ISR;
 use parking_lot::Mutex;
 use stage::Stage;
 use story::Story;
@@ -39,9 +42,21 @@ pub const MAX_RECOVERY: Duration = Duration::from_secs(60);
 /// The run has failed already, and only looks for more to tell.
 const MAX_WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const REPLICAS: i32 = 3;
-const MIN_IN_SYNC: usize = 2;
-/// The least that is allowed, so that faults meet segments that roll.
-const SEGMENT_BYTES: &str = "1048576";
+/// Whatever the nodes are set to, the load's topic takes its records and keeps them as they were sent.
+const TOPIC_SETTINGS: [(&str, &str); 9] = [
+    ("cleanup.policy", "delete"),
+    ("compression.type", "producer"),
+    ("retention.ms", "-1"),
+    ("retention.bytes", "-1"),
+    ("max.message.bytes", "1048588"),
+    ("message.timestamp.type", "CreateTime"),
+    ("message.timestamp.before.max.ms", "9223372036854775807"),
+    ("message.timestamp.after.max.ms", "3600000"),
+    // The least that is allowed, so that faults meet segments that roll.
+    ("segment.bytes", "1048576"),
+];
+/// Named after the topic, to keep out of the way of the user's own.
+const GROUPS: [&str; 3] = ["logboom-chaos-readers", "logboom-chaos-joined", "logboom-chaos-assigned"];
 /// By default a scrub takes a day to find what no reader comes across.
 const HASTY_SCRUB: [&str; 2] = ["log.scrub.interval.ms=5000", "log.scrub.bytes.per.second=268435456"];
 const MAX_VALUE_BYTES: u32 = 200;
@@ -63,6 +78,8 @@ pub struct Run {
     pub interrupted: watch::Receiver<bool>,
     /// Takes each line of the narration.
     pub say: fn(&str),
+    /// Whether the narration has told of a violation, which stands even if the run then ends without a verdict.
+    pub has_told_violation: Cell<bool>,
 }
 
 impl Run {
@@ -76,7 +93,8 @@ impl Run {
         if self.has_load() {
             let topic = NewTopic::new(TOPIC).partitions(PARTITIONS).replicas(cluster.size().min(REPLICAS) as i16);
             let client = Client::new(ClientConfig::new(cluster.addresses.clone()));
-            client.create_topic(topic.config("segment.bytes", SEGMENT_BYTES)).await.context("cannot make a topic")?;
+            let topic = TOPIC_SETTINGS.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
+            client.create_topic(topic).await.context("cannot make a topic")?;
             cluster.own_topics.push(TOPIC.to_owned());
         }
         Ok(())
@@ -93,7 +111,7 @@ impl Run {
         let story = Mutex::new(Story::begin(self.say, self.has_load()));
         if self.has_load() {
             workload.limit_rate(self.records_per_second);
-            workload.add_mix(TOPIC, PARTITIONS, MAX_VALUE_BYTES);
+            workload.add_mix_in_groups(TOPIC, PARTITIONS, MAX_VALUE_BYTES, GROUPS);
         }
         let mut stage = Stage { run: self, cluster, watcher: &watcher, workload: &workload, story: &story };
         let watching = async {
@@ -113,6 +131,7 @@ impl Run {
             () = &mut watching => unreachable!("it has no end"),
         };
         story.lock().end_time_line();
+        _ = timeout(MAX_WAIT_AFTER_FAILURE, ask_for_min_isr(cluster, &story)).await;
 
         if self.stays && !*self.interrupted.borrow() {
             story.lock().tell("the faults are over; the cluster stays up until Ctrl-C");
@@ -157,6 +176,19 @@ pub async fn first_record(cluster: &Cluster) {
             return;
         }
         sleep(4 * SAMPLE_INTERVAL).await;
+    }
+}
+
+/// The report marks where a partition had too few replicas in sync.
+async fn ask_for_min_isr(cluster: &Cluster, story: &Mutex<Story>) {
+    let admin = Admin::new(ClientConfig::new(cluster.addresses.clone()));
+    let topics = story.lock().topics();
+    for topic in topics {
+        let configs = admin.describe_configs(&[Resource::Topic(topic.clone())]).await;
+        let found = configs.into_values().flatten().flatten().find(|config| config.name == MIN_ISR);
+        if let Some(min_isr) = found.and_then(|config| config.value?.parse().ok()) {
+            story.lock().learn_min_isr(&topic, min_isr);
+        }
     }
 }
 

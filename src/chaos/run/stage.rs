@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::story::Story;
 use super::{MAX_RECOVERY, PARTITIONS, Run, SAMPLE_INTERVAL, TOPIC};
 use crate::chaos::history::Demand;
-use crate::chaos::local::{Cluster, State, View, Watcher};
+use crate::chaos::local::{Cluster, State, Strike, View, Watcher};
 use crate::chaos::scenario::{Fault, Verb};
 use crate::chaos::workload::Workload;
 
@@ -72,7 +72,7 @@ impl Stage<'_> {
         let aimed = match aimed {
             Ok(aimed) => aimed,
             Err(why) => {
-                self.story.lock().remark(format!("skipped \"{fault}\", as {why}"));
+                self.skip(fault, &why);
                 return Ok(true);
             }
         };
@@ -82,11 +82,23 @@ impl Stage<'_> {
             let is_cut = matches!(fault, Fault::Cut { .. } | Fault::Each(Verb::Isolate, _));
             self.story.lock().fault_begins(aimed.label(), &aimed.nodes(), is_cut);
         }
-        for detail in self.cluster.strike(&aimed).await? {
-            self.story.lock().note(&detail);
+        match self.cluster.strike(&aimed).await? {
+            Strike::Hit(details) => details.iter().for_each(|detail| self.story.lock().note(detail)),
+            Strike::Miss(why) => {
+                self.story.lock().fault_missed();
+                self.skip(fault, &why);
+            }
         }
         self.story.lock().faults_end(heals, |node| self.cluster.state(node) == State::Running);
         Ok(*fault != Fault::Recover || self.recovers().await)
+    }
+
+    fn skip(&self, fault: &Fault, why: &str) {
+        let mut story = self.story.lock();
+        story.remark(format!("skipped \"{fault}\", as {why}"));
+        if !self.run.is_drawn {
+            story.falls_short();
+        }
     }
 
     async fn would_cost_data(&self, fault: &Fault) -> bool {
@@ -131,6 +143,7 @@ impl Stage<'_> {
     fn demand(&self, demand: Demand, failure: Option<String>) -> bool {
         failure.iter().for_each(|failure| self.story.lock().tell(&format!("VIOLATION: {failure}")));
         let holds = failure.is_none();
+        self.run.has_told_violation.update(|told| told || !holds);
         self.workload.fact(demand, holds, failure.unwrap_or_default());
         holds
     }

@@ -7,7 +7,7 @@ use logboom_client::TopicPartition;
 use logboom_raft::NodeId;
 use tokio::time::Instant;
 
-use super::{MIN_IN_SYNC, TOPIC};
+use super::TOPIC;
 use crate::chaos::History;
 use crate::chaos::local::{Placement, View};
 use crate::chaos::report::{self, PartitionState, Report, Write};
@@ -69,6 +69,28 @@ impl Story {
         self.report.faults.push(report::Fault { label, nodes, during: now..Duration::MAX });
     }
 
+    /// Takes back the fault that has just begun.
+    pub fn fault_missed(&mut self) {
+        self.lasting.pop();
+        self.report.faults.pop();
+    }
+
+    /// A step that someone asked for was skipped.
+    pub fn falls_short(&mut self) {
+        self.report.is_incomplete = true;
+    }
+
+    /// Those of the partitions that it follows.
+    pub fn topics(&self) -> BTreeSet<String> {
+        self.partitions.keys().map(|name| name.topic.clone()).collect()
+    }
+
+    pub fn learn_min_isr(&mut self, topic: &str, min_isr: usize) {
+        for (_, partition) in self.partitions.iter_mut().filter(|(name, _)| name.topic == topic) {
+            partition.min_isr = min_isr.min(partition.replicas);
+        }
+    }
+
     /// Ends the cuts if they are healed, and each other fault whose nodes all run.
     pub fn faults_end(&mut self, is_healed: bool, runs: impl Fn(i32) -> bool) {
         let now = self.now();
@@ -128,7 +150,7 @@ impl Story {
 fn followed(name: &TopicPartition, placement: &Placement) -> report::Partition {
     let replicas = placement.replicas.len();
     let (states, writes) = Default::default();
-    report::Partition { name: name.to_string(), replicas, min_isr: replicas.min(MIN_IN_SYNC), states, writes }
+    report::Partition { name: name.to_string(), replicas, min_isr: 1, states, writes }
 }
 
 fn record<T: PartialEq>(changes: &mut report::Changes<T>, now: Duration, value: T) {

@@ -1,7 +1,7 @@
 //! Clients that keep a cluster busy, and write down all that it tells them.
 //!
 //! Each client plays one [`Role`] on its own connections, through the [`Env`] seams, so the same load runs on a real
-//! network and under the simulator. The clients judge nothing: they only add to a [`History`].
+//! network and under the simulator. The clients judge nothing: they only add to a [`History`](super::History).
 
 mod actor;
 mod calls;
@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 pub use role::Role;
 use tokio::task::JoinSet;
 
-use super::history::{Demand, History, Micros, Topic};
+use super::history::{Demand, Micros, Topic};
 
 pub struct Workload {
     env: Env,
@@ -78,9 +78,20 @@ impl Workload {
 
     /// Starts clients of every role that needs only a topic that exists.
     pub fn add_mix(&mut self, topic: &str, partitions: i32, max_value_bytes: u32) {
+        self.add_mix_in_groups(topic, partitions, max_value_bytes, ["readers", "joined", "assigned"]);
+    }
+
+    /// Likewise, with names for the groups of the consumers, of the zombies and of the committer that never joins.
+    pub(crate) fn add_mix_in_groups(
+        &mut self,
+        topic: &str,
+        partitions: i32,
+        max_value_bytes: u32,
+        [readers, joined, assigned]: [&'static str; 3],
+    ) {
         let produce = Role::Produce { acks: Acks::All, max_value_bytes };
         let assignor = if self.env.random.next() { Assignor::Range } else { Assignor::CooperativeSticky };
-        let consume = Role::Consume { group: "readers", assignor };
+        let consume = Role::Consume { group: readers, assignor };
         for index in 0..partitions {
             let acks = if index % 2 == 0 { Acks::Leader } else { Acks::All };
             let plain = Role::ProducePlain { acks, max_value_bytes };
@@ -90,10 +101,10 @@ impl Workload {
         }
         let first = TopicPartition::new(topic, 0);
         let groups = [
-            Role::Zombie { group: "joined" },
-            Role::FetchOffset { group: "joined" },
-            Role::Commit { group: "assigned", joins: false },
-            Role::FetchOffsetAt { group: "assigned" },
+            Role::Zombie { group: joined },
+            Role::FetchOffset { group: joined },
+            Role::Commit { group: assigned, joins: false },
+            Role::FetchOffsetAt { group: assigned },
         ];
         for role in [Role::ListEnd].into_iter().chain(groups) {
             self.add(&first, role);
@@ -116,11 +127,6 @@ impl Workload {
     /// The longest that any client of a kind has gone without success since this was last asked.
     pub fn take_longest_pause(&self, kind: impl Fn(&Role) -> bool) -> Duration {
         self.notebook.lock().take_longest_pause(kind)
-    }
-
-    /// Ends the clients at once. The history has no final reads, so it cannot pass.
-    pub fn abandon(self) -> History {
-        self.notebook.lock().close()
     }
 
     fn actor(&self, kind: &str, partition: &TopicPartition, node: Option<Address>) -> Actor {

@@ -57,7 +57,7 @@ impl Workload {
             let fetched = actor.fetch_offset(&actor.client, group);
             self.demand(Demand::Readable, format!("the offset of group {group}"), bound, fetched).await;
         }
-        self.abandon()
+        self.notebook.lock().close()
     }
 
     async fn demand_progress(&self, bound: Duration) {

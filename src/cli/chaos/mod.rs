@@ -8,7 +8,7 @@ use std::io::{BufReader, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::RangedI64ValueParser;
 use logboom::chaos::local::MAX_NODES;
 use logboom::chaos::scenario::{CLASSICS, Classic, Fault};
@@ -102,7 +102,7 @@ impl Chaos {
             Command::Scenarios { name } => scenarios(name),
             Command::Check { file } => {
                 let read = || anyhow::Ok(History::read(BufReader::new(File::open(&file)?))?);
-                conclude(&check(&read().with_context(|| format!("cannot check {file:?}"))?), "")
+                conclude(&check(&read().with_context(|| format!("cannot check {file:?}"))?), "", false)
             }
             Command::Isolate(target) => target.suffer("isolate"),
             Command::Partition(target) => target.suffer("partition"),
@@ -151,16 +151,22 @@ fn no_such_scenario(name: &str, kind: &str) -> anyhow::Error {
     }
 }
 
-/// Prints the checks that had something to look at, `details`, and the verdict. A closed pipe hides no violation.
-fn conclude(verdict: &Verdict, details: &str) -> Result<()> {
-    let broken = common::joined(verdict.broken().map(|invariant| invariant.name), ", ");
-    let checks: u64 = verdict.invariants.iter().map(|invariant| invariant.checked).sum();
-    let last =
-        if verdict.passed() { format!("PASSED: {checks} checks, no violation") } else { format!("FAILED: {broken}") };
-    let used = verdict.invariants.iter().filter(|invariant| invariant.checked + invariant.violated > 0);
-    let table = Verdict { invariants: used.cloned().collect() };
-    _ = writeln!(Stdout, "{table}\n{details}{last}");
-    if verdict.passed() { Ok(()) } else { Err(Reported.into()) }
+/// Prints the checks, `details`, and the verdict. A closed pipe hides no violation.
+fn conclude(verdict: &Verdict, details: &str, is_incomplete: bool) -> Result<()> {
+    let (used, unused): (Vec<_>, Vec<_>) = verdict.invariants.iter().cloned().partition(|it| it.checked > 0);
+    let checks: u64 = used.iter().map(|invariant| invariant.checked).sum();
+    _ = writeln!(Stdout, "{}", Verdict { invariants: used });
+    if !unused.is_empty() {
+        _ = writeln!(Stdout, "Unused: {}.", common::joined(unused.iter().map(|invariant| invariant.name), ", "));
+    }
+    _ = write!(Stdout, "{details}");
+    if !verdict.passed() {
+        _ = writeln!(Stdout, "FAILED: {}", common::joined(verdict.broken().map(|invariant| invariant.name), ", "));
+        return Err(Reported.into());
+    }
+    ensure!(!is_incomplete, "no verdict: {checks} checks found no violation, but a step of the scenario was skipped");
+    _ = writeln!(Stdout, "PASSED: {checks} checks, no violation");
+    Ok(())
 }
 
 /// Unlike Kafka's tools, `chaos` keeps status 1 for one thing: a violation.

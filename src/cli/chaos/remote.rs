@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use logboom::chaos::local::{Cluster, View, Watcher};
+use logboom::chaos::local::{Cluster, Strike, View, Watcher};
 use logboom::chaos::run::MAX_RECOVERY;
 use logboom::chaos::scenario::{Bounds, Fault};
 use logboom_storage::disk::if_found;
@@ -113,7 +113,10 @@ async fn obey(command: &str, cluster: &mut Cluster) -> Result<String> {
     let fault: Fault = command.parse()?;
     Bounds { nodes: cluster.size(), duration: None, partitions: None }.check(&fault)?;
     let aimed = cluster.aim(&fault, &watcher).await?;
-    let done = joined([aimed.label()].into_iter().chain(cluster.strike(&aimed).await?), "\n");
+    let done = match cluster.strike(&aimed).await? {
+        Strike::Hit(details) => joined([aimed.label()].into_iter().chain(details), "\n"),
+        Strike::Miss(why) => bail!("\"{fault}\" did nothing, as {why}"),
+    };
     advise(&done);
     if fault == Fault::Recover
         && let Some(ailment) = watcher.until(MAX_RECOVERY, View::is_whole).await.ailment

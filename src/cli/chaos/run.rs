@@ -1,5 +1,6 @@
 //! `logboom chaos` with no subcommand: everything around a [`Run`] that touches the terminal or the user's files.
 
+use std::cell::Cell;
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,10 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use logboom::chaos::History;
-use logboom::chaos::local::Cluster;
+use logboom::chaos::local::{Cluster, is_layout};
 use logboom::chaos::report::Report;
 use logboom::chaos::run::{PARTITIONS, Run, first_record};
 use logboom::chaos::scenario::{self, Bounds, Classic, Fault, Scenario, Verb};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 
 use super::{conclude, no_such_scenario, node_count, port};
@@ -25,6 +27,8 @@ const DRAWN_DURATION: Duration = Duration::from_secs(60);
 const AFTERMATH: Duration = Duration::from_secs(3);
 /// Below the ports that Linux hands to outgoing connections, one of which could take that of a node that is down.
 const PORTS: Range<u16> = 10_000..20_000;
+/// The history is kept in memory, and at this rate grows by gigabytes a minute.
+const MAX_LOAD: i64 = 100_000;
 const MAX_TRIES_FOR_PORTS: usize = 100;
 /// `timeout` and the like signal a process and then its group, which is one request to stop.
 const SIGNAL_ECHO: Duration = Duration::from_millis(300);
@@ -43,10 +47,10 @@ pub struct RunArgs {
     #[arg(long, default_value_t = 3, value_parser = node_count())]
     nodes: i32,
     /// Records written each second. With 0, there are no clients but yours
-    #[arg(long, value_name = "RATE", default_value_t = 200)]
+    #[arg(long, value_name = "RATE", default_value_t = 200, value_parser = clap::value_parser!(u32).range(..=MAX_LOAD))]
     load: u32,
     /// A setting for every node, under its Kafka name
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = setting)]
     overrides: Vec<(String, String)>,
     /// Where to write the HTML report
     #[arg(long, value_name = "FILE", default_value = "logboom-chaos.html")]
@@ -72,13 +76,15 @@ pub struct RunArgs {
 impl RunArgs {
     pub fn run(self) -> Result<()> {
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let (scenario, duration) = self.scenario(seed)?;
+        let scenario = self.scenario(seed);
+        if !self.dry_run {
+            clear(&self.report).with_context(|| format!("cannot write {:?}; pass another --report", self.report))?;
+        }
+        let (scenario, duration) = scenario?;
         let script = format!("# {}\n{scenario}", self.command(seed));
         if self.dry_run {
             return Ok(Stdout.write_all(script.as_bytes())?);
         }
-        check_is_writable(&self.report)
-            .with_context(|| format!("cannot write {:?}; pass another --report", self.report))?;
         let dir = tempfile::Builder::new().prefix("logboom-chaos-").tempdir();
         let dir = dir.context("cannot make a temporary directory; set TMPDIR")?;
         let first_port = self.port.or_else(|| free_ports(self.nodes)).context("no ports are free; pass --port")?;
@@ -88,8 +94,9 @@ impl RunArgs {
         let (interrupt, interrupted) = watch::channel(false);
         let say = |line: &str| _ = writeln!(Stdout, "{line}");
         let (is_drawn, records_per_second, stays) = (self.scenario.is_none(), self.load, self.stay);
-        let run = Run { scenario, is_drawn, duration, records_per_second, stays, interrupted, say };
-        let (history, mut report) = block_on(async {
+        let has_told_violation = Cell::new(false);
+        let run = Run { scenario, is_drawn, duration, records_per_second, stays, interrupted, say, has_told_violation };
+        let result = block_on(async {
             let result = tokio::select! {
                 biased;
                 error = second_signal(interrupt) => error.and_then(|()| bail!("interrupted twice, so there is no verdict")),
@@ -97,7 +104,16 @@ impl RunArgs {
             };
             cluster.kill().await;
             result
-        })?;
+        });
+        let (history, mut report) = match result {
+            Err(error) if self.keep || run.has_told_violation.get() => {
+                let dir = dir.keep();
+                warn_unless(fs::write(dir.join("scenario.txt"), script), &dir);
+                say(&format!("Data and logs: {}", dir.display()));
+                return Err(error);
+            }
+            result => result?,
+        };
         (report.command, report.scenario) = (self.command(seed), (!is_drawn).then(|| run.scenario.to_string()));
 
         // Whatever cannot be written now, the verdict must still be told.
@@ -113,7 +129,7 @@ impl RunArgs {
         }
         _ = writeln!(details, "To repeat: {}", report.command);
         say("");
-        conclude(&report.verdict, &details)
+        conclude(&report.verdict, &details, report.is_incomplete)
     }
 
     async fn conduct(&self, run: &Run, cluster: &mut Cluster, seed: u64) -> Result<(History, Report)> {
@@ -165,11 +181,25 @@ impl RunArgs {
 
     /// This command line, with the seed.
     fn command(&self, seed: u64) -> String {
-        let given = std::env::args_os().skip(1).map(|word| word.to_string_lossy().replace(['\r', '\n'], ";"));
+        let given = std::env::args_os().skip(1).map(|word| on_one_line(&word.to_string_lossy()));
         let seeded = self.seed.is_none().then(|| ["--seed".to_owned(), seed.to_string()]);
         let words: Vec<String> = given.chain(seeded.into_iter().flatten()).collect();
         format!("logboom {}", shlex::try_join(words.iter().map(String::as_str)).expect("no argument holds a NUL"))
     }
+}
+
+fn setting(text: &str) -> Result<(String, String)> {
+    let (key, value) = key_value(text).map_err(anyhow::Error::msg)?;
+    ensure!(!is_layout(&key), "the run places its nodes itself; use --nodes, --port and TMPDIR instead");
+    Ok((key, value))
+}
+
+/// The same steps, without the comments that would swallow those of later lines.
+fn on_one_line(steps: &str) -> String {
+    if !steps.contains(['\r', '\n']) {
+        return steps.to_owned();
+    }
+    Vec::from_iter(steps.split(['\r', '\n']).filter_map(|line| line.split('#').next())).join(";")
 }
 
 /// What the table of checks leaves out.
@@ -189,12 +219,28 @@ fn summary(report: &Report) -> String {
 
 /// The first signal ends the faults, and leaves time for a verdict.
 async fn second_signal(interrupt: watch::Sender<bool>) -> Result<()> {
-    stop_signal()?.await;
+    let stop = stop_signal()?;
+    tokio::select! {
+        () = stop => {}
+        hung_up = hang_up() => hung_up?,
+    }
     interrupt.send_replace(true);
     tokio::time::sleep(SIGNAL_ECHO).await;
     let again = stop_signal()?;
     advise("Working towards a verdict. Ctrl-C again ends at once.");
     again.await;
+    Ok(())
+}
+
+/// Waits for SIGHUP, but does not undo `nohup` by listening for a signal that is ignored.
+async fn hang_up() -> io::Result<()> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    // SIGHUP is signal 1, and has the lowest bit.
+    if ignored.is_some_and(|signals| signals & 1 != 0) {
+        return std::future::pending().await;
+    }
+    signal(SignalKind::hangup())?.recv().await;
     Ok(())
 }
 
@@ -214,11 +260,11 @@ fn free_ports(count: i32) -> Option<u16> {
     firsts.find(|&first| (first..first + count as u16).all(is_free))
 }
 
-/// Leaves things as they were. It is better to know now than after an hour's run.
-fn check_is_writable(path: &Path) -> io::Result<()> {
-    let existed = path.symlink_metadata().is_ok();
-    File::options().append(true).create(true).open(path)?;
-    if existed { Ok(()) } else { fs::remove_file(path) }
+/// An earlier run's report must not pass for this one's. And if none can be written, it is better to know now.
+fn clear(report: &Path) -> io::Result<()> {
+    File::create(report)?;
+    // A link or a device stays.
+    if report.symlink_metadata()?.is_file() { fs::remove_file(report) } else { Ok(()) }
 }
 
 /// Whether it was written.

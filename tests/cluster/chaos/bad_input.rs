@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::{Chaos, assert_says};
 use crate::harness::*;
@@ -44,6 +44,10 @@ async fn bad_usage_exits_with_2_and_names_the_way_out() {
         (&["--report", "missing/report.html"], "another --report"),
         (&["--port", &port.number.to_string()], "another --port"),
         (&["--override", "num.partitions=many"], "num.partitions"),
+        (&["--override", "log.dirs=elsewhere"], "TMPDIR"),
+        (&["--override", " Broker.ID =7"], "--nodes"),
+        (&["--override", "controller.quorum.voters="], "--port"),
+        (&["--load", "100001"], "0..=100000"),
         (&["scenarios", "x"], "logboom chaos scenarios"),
         (&["check", "missing.jsonl"], "missing.jsonl"),
         (&["kill", "the", "controler"], "did you mean \"controller\"?"),
@@ -65,4 +69,22 @@ async fn each_listed_scenario_can_be_printed_and_used_as_a_file() {
         };
         assert_eq!(steps(file.path().to_str().unwrap()).await, steps(name).await);
     }
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_start_leaves_no_older_report_and_heeds_keep() {
+    let home = TempDir::new().unwrap();
+    fs::write(home.path().join("logboom-chaos.html"), "PASSED").unwrap();
+    let mut chaos = Chaos::start_in(home, &[], &["--override", "num.partitions=many", "--keep"]);
+    assert_says(&chaos.exits_with(2).await, &[chaos.kept().to_str().unwrap()]);
+    assert_eq!(chaos.files(), [chaos.kept()]);
+}
+
+#[tokio::test]
+async fn the_command_to_repeat_has_the_steps_that_follow_a_comment() {
+    let said = Chaos::start(&["--dry-run", "--scenario", "at 1 s kill 1 # first\nat 2 s heal"]).exits_with(0).await;
+    let (command, steps) = said.split_once('\n').unwrap();
+    let words = shlex::split(command.strip_prefix("# logboom chaos ").unwrap()).unwrap();
+    let again = Chaos::start(&Vec::from_iter(words.iter().map(String::as_str))).exits_with(0).await;
+    assert!(steps.contains("heal") && again.ends_with(steps), "{again}");
 }

@@ -63,6 +63,20 @@ async fn a_running_dev_takes_each_fault_and_heals() {
     patiently("it answers", opening).await.unwrap();
     assert_eq!(patiently("the read ends", read_all(&client, &orders)).await.unwrap().len(), 1);
 
+    tell("freeze 3").await;
+    assert_says(&by_hand(&dir, "freeze 3", 2).await, &["did nothing"]);
+    tell("thaw 3").await;
+    tell("kill 3").await;
+    tell("wipe 3").await;
+    assert!(!dir.join("3").exists());
+    assert_says(&by_hand(&dir, "rot 3", 2).await, &["no segment to rot"]);
+    tell("start 3").await;
+    assert_eq!(nodes_in(&dir).len(), 3);
+    tell("recover").await;
+    let segment = dir.join("3/orders-0/00000000000000000000.log");
+    eventually("the record is in a segment", async || fs::metadata(&segment).ok().filter(|file| file.len() > 0)).await;
+    assert_says(&tell("rot 3").await, &["flipped byte", "3/orders-0/"]);
+
     assert_says(&by_hand(&dir, "kill 4", 2).await, &["from 1 to 3"]);
     let (mut second, other_ports) = (logboom(), Port::claim_run(3));
     second.args(["dev", "--port", &other_ports[0].number.to_string(), "--data-dir"]).arg(&dir);

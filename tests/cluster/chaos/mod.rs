@@ -21,7 +21,12 @@ struct Chaos {
 
 impl Chaos {
     fn start(arguments: &[&str]) -> Chaos {
-        let (mut command, home) = (logboom(), TempDir::new().unwrap());
+        Chaos::start_in(TempDir::new().unwrap(), &[], arguments)
+    }
+
+    fn start_in(home: TempDir, variables: &[(&str, &str)], arguments: &[&str]) -> Chaos {
+        let mut command = logboom();
+        command.envs(variables.iter().copied());
         command.arg("chaos").args(arguments).current_dir(&home).env("TMPDIR", home.path()).process_group(0);
         Chaos { process: Process::spawn(&mut command), home }
     }
@@ -37,6 +42,10 @@ impl Chaos {
         assert_eq!(exit.code(), Some(status), "{said}");
         assert_eq!(nodes_in(self.home.path()), [], "{said}");
         said
+    }
+
+    fn kept(&self) -> PathBuf {
+        self.files().into_iter().find(|file| file.is_dir()).expect("it has kept its directory")
     }
 
     fn files(&self) -> Vec<PathBuf> {

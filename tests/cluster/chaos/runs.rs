@@ -4,6 +4,7 @@ use std::fs;
 
 use logboom_client::{Client, NewTopic, TopicPartition};
 use rustix::process::{Signal, kill_process, kill_process_group};
+use tempfile::TempDir;
 
 use super::{Chaos, assert_says, nodes_in};
 use crate::harness::*;
@@ -48,7 +49,7 @@ async fn a_crash_is_a_violation_whose_evidence_is_kept_and_can_be_checked_again(
     let said = chaos.exits_with(1).await;
     assert_says(&said, &["VIOLATION", "SIGKILL", "FAILED"]);
 
-    let kept = chaos.files().into_iter().find(|file| file.is_dir()).unwrap();
+    let kept = chaos.kept();
     assert_says(&said, &[kept.to_str().unwrap()]);
     assert!(["1", "1.log", "3.log", "scenario.txt"].iter().all(|name| kept.join(name).exists()));
     let again = Chaos::start(&["check", kept.join("history.jsonl").to_str().unwrap()]).exits_with(1).await;
@@ -58,8 +59,9 @@ async fn a_crash_is_a_violation_whose_evidence_is_kept_and_can_be_checked_again(
 #[tokio::test]
 async fn a_kept_history_passes_until_its_records_go_missing() {
     let mut chaos = Chaos::start(&["--nodes", "1", "--scenario", "at 0 s heal", "--duration", "2s", "--keep"]);
-    chaos.exits_with(0).await;
-    let path = chaos.files().into_iter().find(|file| file.is_dir()).unwrap().join("history.jsonl");
+    assert_says(&chaos.exits_with(0).await, &["Unused: ", "exactly-once"]);
+    let path = chaos.kept().join("history.jsonl");
+    assert_says(&fs::read_to_string(&path).unwrap(), &[r#""group":"logboom-chaos-assigned""#]);
     assert_says(&Chaos::start(&["check", path.to_str().unwrap()]).exits_with(0).await, &["PASSED"]);
 
     let mut history = logboom::chaos::History::read(&fs::read(&path).unwrap()[..]).unwrap();
@@ -69,13 +71,13 @@ async fn a_kept_history_passes_until_its_records_go_missing() {
 }
 
 #[tokio::test]
-async fn ctrl_c_and_sigterm_bring_a_verdict_and_leave_no_process() {
-    for is_ctrl_c in [true, false] {
+async fn ctrl_c_sigterm_and_sighup_bring_a_verdict_and_leave_no_process() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let mut chaos = Chaos::start(&["--scenario", "at 0.5 s freeze node 2; at 0.5 s kill 3; at 1 h heal"]);
         chaos.says("kill node 3").await;
-        match is_ctrl_c {
-            true => kill_process_group(chaos.process.pid(), Signal::INT).unwrap(),
-            false => chaos.process.signal(Signal::TERM),
+        match signal {
+            Signal::INT => kill_process_group(chaos.process.pid(), signal).unwrap(),
+            _ => chaos.process.signal(signal),
         }
         assert_says(&chaos.exits_with(0).await, &["interrupted", "PASSED"]);
         assert_eq!(chaos.files().len(), 1);
@@ -124,5 +126,34 @@ async fn an_application_of_ones_own_is_waited_for_and_its_topic_left_alone() {
     assert_eq!(patiently("the read ends", read_all(&client, &orders)).await.unwrap().len(), 2);
 
     chaos.process.signal(Signal::INT);
-    assert_says(&chaos.exits_with(0).await, &["node 1 has no segment to rot", "PASSED"]);
+    assert_says(&chaos.exits_with(2).await, &["node 1 has no segment to rot", "Faults: 1.", "no violation"]);
+}
+
+#[tokio::test]
+async fn a_classic_passes_whatever_the_nodes_are_told_about_records_and_places() {
+    let variables =
+        [("KAFKA_LOG_DIRS", "elsewhere"), ("KAFKA_PROCESS_ROLES", "broker"), ("KAFKA_LOG_RETENTION_MS", "1")];
+    let arguments = "--scenario bit-rot --duration 10s --override log.message.timestamp.type=LogAppendTime \
+        --override log.retention.check.interval.ms=100 --override compression.type=lz4";
+    let mut chaos = Chaos::start_in(TempDir::new().unwrap(), &variables, &Vec::from_iter(arguments.split(' ')));
+    assert_says(&chaos.exits_with(0).await, &["Faults: 3.", "PASSED"]);
+    assert_eq!(chaos.files().len(), 1);
+}
+
+#[tokio::test]
+async fn a_written_step_that_does_nothing_is_no_fault_and_leaves_no_verdict() {
+    let mut chaos =
+        Chaos::start(&["--nodes", "1", "--load", "0", "--scenario", "at 0 s isolate 1", "--duration", "1s"]);
+    let said = chaos.exits_with(2).await;
+    assert_says(&said, &["skipped \"isolate node 1\"", "Faults: 0.", "no verdict"]);
+    assert!(!said.contains("PASSED"), "{said}");
+    assert_says(&fs::read_to_string(&chaos.files()[0]).unwrap(), &["No verdict"]);
+}
+
+#[tokio::test]
+async fn a_run_without_load_passes_but_its_history_alone_is_too_little() {
+    let mut chaos = Chaos::start(&["--nodes", "1", "--load", "0", "--duration", "100ms", "--keep"]);
+    chaos.exits_with(0).await;
+    let said = Chaos::start(&["check", chaos.kept().join("history.jsonl").to_str().unwrap()]).exits_with(1).await;
+    assert_says(&said, &["FAILED: enough-evidence\n"]);
 }
