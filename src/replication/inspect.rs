@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use logboom_raft::{BrokerEpoch, NodeId, PartitionEpoch};
 use logboom_storage::{LeaderEpoch, Log, Offset, PartitionId};
 use parking_lot::Mutex;
 
 use super::Replicas;
+use super::leader::Leader;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaView {
@@ -18,6 +20,14 @@ pub struct ReplicaView {
     pub high_watermark: Offset,
     pub stored: Offset,
     pub appended: Lineage,
+    /// A leader's open proposal to enlarge the ISR.
+    pub expansion: Option<Expansion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expansion {
+    pub based_on: PartitionEpoch,
+    pub joining: Vec<(NodeId, BrokerEpoch)>,
 }
 
 /// Which leader wrote each record of a log. One leader writes an offset once, so this identifies the records.
@@ -29,7 +39,12 @@ pub struct Lineage {
 }
 
 impl ReplicaView {
-    pub(super) fn of(log: &Log, leader_epoch: Option<LeaderEpoch>, leads: bool, durable: bool) -> ReplicaView {
+    pub(super) fn of(
+        log: &Log,
+        leader_epoch: Option<LeaderEpoch>,
+        leader: Option<&Leader>,
+        durable: bool,
+    ) -> ReplicaView {
         let (mut epochs, mut last) = (Vec::new(), log.end().epoch);
         while let Some(epoch) = last {
             let before = log.epoch_end(LeaderEpoch(epoch.0 - 1));
@@ -39,7 +54,8 @@ impl ReplicaView {
         epochs.reverse();
         let (start, high_watermark, stored) = (log.start(), log.committed(), log.stored());
         let appended = Lineage { epochs, end: log.end().offset };
-        ReplicaView { leader_epoch, leads, durable, start, high_watermark, stored, appended }
+        let (leads, expansion) = (leader.is_some(), leader.and_then(Leader::open_expansion));
+        ReplicaView { leader_epoch, leads, durable, start, high_watermark, stored, appended, expansion }
     }
 }
 

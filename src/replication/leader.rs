@@ -12,6 +12,7 @@ use logboom_raft::NodeId;
 use logboom_raft::cluster::{HandoverReason, Partition, Proposal, ProposedChange};
 use logboom_storage::{Appended, LeaderEpoch, Log, Offset, SequenceError, Timestamp, ValidBatch};
 
+use super::inspect::Expansion;
 use super::link::Links;
 use super::message::{Report, Round, Session};
 use super::progress::Progress;
@@ -304,6 +305,11 @@ impl Leader {
     fn propose(&mut self, log: &Log, change: ProposedChange) {
         self.proposed = Some(change.clone());
         self.unsent = Some(Proposal { partition: log.id(), based_on: self.state.epoch, change });
+    }
+
+    pub(super) fn open_expansion(&self) -> Option<Expansion> {
+        let Some(ProposedChange::Expand(joining)) = &self.proposed else { return None };
+        Some(Expansion { based_on: self.state.epoch, joining: joining.clone() })
     }
 
     /// A proposal for the controller. The caller sends it until it is answered.

@@ -166,7 +166,8 @@ impl Replica {
     pub(super) fn view(&self) -> Option<ReplicaView> {
         let state = self.state.lock();
         let State { log, settings, epoch, role, .. } = state.as_ref()?;
-        Some(ReplicaView::of(log, *epoch, matches!(role, Role::Leader(_)), settings.log.durable))
+        let leader = if let Role::Leader(leader) = role { Some(&**leader) } else { None };
+        Some(ReplicaView::of(log, *epoch, leader, settings.log.durable))
     }
 
     /// The disk has stored more of the log.

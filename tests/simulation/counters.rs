@@ -41,7 +41,7 @@ const ELECTIONS: &str = "partition leader elections";
 const ELR_ELECTIONS: &str = "partition leader elections from the ELR";
 const ISR_CHANGES: &str = "ISR changes";
 const DAMAGE_REPAIRS: &str = "repairs by catching up after damage";
-const WIPE_REPAIRS: &str = "repairs by catching up after a wipe";
+const WIPE_REPAIRS: &str = "repairs by catching up after a wipe or a lost journal";
 const RAFT_REPAIRS: &str = "Raft stores rebuilt from peers";
 const FROM_VIEWS: &[&str] =
     &[CONTROLLER_ELECTIONS, ELECTIONS, ELR_ELECTIONS, ISR_CHANGES, DAMAGE_REPAIRS, WIPE_REPAIRS, RAFT_REPAIRS];

@@ -20,12 +20,15 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::fault::{Damage, Fault};
+use crate::news::Event;
 use crate::setup::Host;
 use crate::world::World;
 
 const HOUR_MS: i64 = 3_600_000;
 /// How long it waits for something to happen that is worth striking at.
 const MAX_LURK: Duration = Duration::from_millis(600);
+/// How long a restarted follower is given to catch up and walk into an ambush.
+const MAX_AMBUSH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -43,6 +46,8 @@ enum Kind {
     CutLink,
     OneWay,
     Flap,
+    /// Strikes at a follower and its leader in the middle of an ISR change.
+    Ambush,
     CutClients,
     Delay,
     Reset,
@@ -69,6 +74,7 @@ const WEIGHTS: &[(Kind, u32)] = &[
     (Kind::CutLink, 2),
     (Kind::OneWay, 3),
     (Kind::Flap, 2),
+    (Kind::Ambush, 6),
     (Kind::CutClients, 1),
     (Kind::Delay, 2),
     (Kind::Reset, 3),
@@ -103,13 +109,13 @@ impl Nemesis {
         let only = bad_disk.or(setup.nodes().choose(&mut rng).copied()).filter(|_| rng.random_ratio(1, 3));
         let fragile = only.map_or(setup.nodes(), |node| vec![node]);
 
-        let is_allowed = |kind| match kind {
-            Kind::Wipe | Kind::Rot | Kind::ShortenFile | Kind::DeleteFile => bad_disk.is_some(),
-            _ => true,
-        };
-        let allowed = WEIGHTS.iter().copied().filter(|&(kind, _)| is_allowed(kind));
+        let destroys = |kind| matches!(kind, Kind::Wipe | Kind::Rot | Kind::ShortenFile | Kind::DeleteFile);
+        let (destructive, mild): (Vec<_>, Vec<_>) = WEIGHTS.iter().copied().partition(|&(kind, _)| destroys(kind));
         let count = *[4, 8, WEIGHTS.len()].choose(&mut rng).unwrap();
-        let kinds = allowed.choose_multiple(&mut rng, count);
+        let mut kinds = mild.into_iter().choose_multiple(&mut rng, count);
+        if bad_disk.is_some() {
+            kinds.extend(destructive.into_iter().choose_multiple(&mut rng, count / 4));
+        }
         Nemesis { world, rng, kinds, fragile, bad_disk, in_force: JoinSet::new() }
     }
 
@@ -229,6 +235,7 @@ impl Nemesis {
                 let far = if self.rng.random() { others } else { vec![other] };
                 return self.flap(Fault::Split(vec![target], far), lasts);
             }
+            Kind::Ambush => return self.ambush(fragile),
             Kind::CutClients => Fault::Split(vec![Host::CLIENTS], vec![target]),
             Kind::Delay => Fault::Delay(from, to, self.millis(&[20..=200, 200..=1500])),
             // What the cut held back is lost with its connections.
@@ -249,15 +256,22 @@ impl Nemesis {
     /// Damages a file of the bad disk, while its node runs or just after it has gone down.
     fn damage(&mut self, kind: Kind, lasts: Duration) {
         let Some(node) = self.bad_disk else { return };
-        match self.rng.random_range(0..4) {
-            0 => self.hold(Fault::Kill(node), lasts),
-            1 => self.hold(Fault::PowerCut(node), lasts),
+        let setting = self.rng.random_range(0..5);
+        match setting {
+            0 | 1 => self.hold(Fault::Kill(node), lasts),
+            2 => self.hold(Fault::PowerCut(node), lasts),
             _ => {}
         }
         // Segments and their indexes far outnumber the rest, so the kind of file is chosen first.
         let mut files = self.world.disk(node).files();
         files.retain(|(path, size)| *size > 0 && !self.may_be_the_last_copy(path));
-        files.shuffle(&mut self.rng);
+        // Only damage to what follows the last checkpoint makes recovery cut a log short. Later names replace earlier
+        // ones below, so unshuffled it is the newest segments that are left.
+        if setting == 0 {
+            files.retain(|(path, _)| path.extension().is_some_and(|extension| extension == "log"));
+        } else {
+            files.shuffle(&mut self.rng);
+        }
         let sort = |path: &Path| path.to_string_lossy().replace(|letter: char| letter.is_ascii_digit(), "");
         let sorts: BTreeMap<_, _> = files.into_iter().map(|file| (sort(&file.0), file)).collect();
         let Some((path, size)) = sorts.into_values().choose(&mut self.rng) else { return };
@@ -276,6 +290,35 @@ impl Nemesis {
         let topic = topic.and_then(|name| image.topic_named(name));
         file.extension() == Some("log".as_ref())
             && topic.is_some_and(|topic| topic.configs.contains_key("retention.bytes"))
+    }
+
+    /// Restarts a follower. The moment that a leader asks to have it back in the ISR, holds up either the request
+    /// while the follower loses what it had, or the answer while the follower stalls.
+    fn ambush(&mut self, follower: Host) {
+        // A leader that the controller does not hear for a second is fenced, which voids its request.
+        let (world, is_request_held, held) = (self.world.clone(), self.rng.random(), self.millis(&[600..=900]));
+        let (blow, lasts) = match is_request_held {
+            false => (Fault::StalledDisk(follower), held),
+            true if self.bad_disk == Some(follower) => (Fault::Wipe(follower), self.millis(&[1..=30])),
+            true => (Fault::PowerCut(follower), self.millis(&[1..=30])),
+        };
+        self.in_force.spawn_local(async move {
+            world.suffer(Fault::Kill(follower), held / 4).await;
+            let mut events = world.events();
+            let proposal = async {
+                loop {
+                    if let Ok((leader, event)) = events.recv().await
+                        && event == Event::Proposes(follower)
+                        && let Some(controller) = world.controller().filter(|&controller| controller != leader)
+                    {
+                        return (vec![leader], vec![controller]);
+                    }
+                }
+            };
+            let Ok((leader, controller)) = timeout(MAX_AMBUSH, proposal).await else { return };
+            let (from, to) = if is_request_held { (leader, controller) } else { (controller, leader) };
+            tokio::join!(biased; world.suffer(Fault::OneWay(from, to), held), world.suffer(blow, lasts));
+        });
     }
 
     fn hold(&mut self, fault: Fault, lasts: Duration) {

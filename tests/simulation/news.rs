@@ -16,6 +16,8 @@ pub enum Event {
     Serves,
     BecameController,
     BecameLeader,
+    /// It is asking the controller to add this follower to an ISR.
+    Proposes(Host),
     JoinedIsr,
     /// The ISR of some partition has shrunk to this node.
     LeftAlone,

@@ -17,6 +17,7 @@ const MAGIC: (usize, u8) = (16, 2);
 
 #[derive(Default)]
 pub struct Steps {
+    pub only_counts: bool,
     checker: StepChecker,
     onlooker: Onlooker,
     last_seen: BTreeMap<NodeId, QuorumView>,
@@ -24,7 +25,8 @@ pub struct Steps {
 
 impl Steps {
     /// Call it after every step of a node that serves, from the one in which it starts to the one in which it exits.
-    pub fn after_step(&mut self, node: &Inspector, disk: &SimDisk) -> Result<(), Violation> {
+    /// Returns the followers that the node is asking to have in an ISR.
+    pub fn after_step(&mut self, node: &Inspector, disk: &SimDisk) -> Result<Vec<NodeId>, Violation> {
         let quorum = node.quorum();
         let now = quorum.view();
         let before = self.last_seen.insert(now.me.node, now);
@@ -39,7 +41,12 @@ impl Steps {
             synced: disk.take_synced_writes().into_iter().flat_map(batches_in).collect(),
         };
         self.onlooker.look(now.me, &step);
-        self.checker.check(now.me.node, step)
+        let expansions = step.replicas.iter().filter_map(|(_, view)| view.as_ref()?.expansion.as_ref());
+        let joining = expansions.flat_map(|expansion| &expansion.joining).map(|&(follower, _)| follower).collect();
+        if !self.only_counts {
+            self.checker.check(now.me.node, step)?;
+        }
+        Ok(joining)
     }
 }
 

@@ -166,7 +166,9 @@ impl World {
                 self.news.borrow().announce(node, Event::Serves);
             }
             process.enter(|| self.news.borrow_mut().look_at(inspector));
-            self.steps.borrow_mut().after_step(inspector, disk)?;
+            for follower in self.steps.borrow_mut().after_step(inspector, disk)? {
+                self.news.borrow().announce(node, Event::Proposes(follower.into()));
+            }
         }
 
         let Some(exit) = life.exit.take() else { return Ok(()) };

@@ -94,6 +94,11 @@ impl World {
         self.machines[&node].borrow_mut().excuses += 1;
     }
 
+    /// Lets a run go on past a step that breaks a safety rule, to show what clients then see.
+    pub fn stop_checking_steps(&self) {
+        self.steps.borrow_mut().only_counts = true;
+    }
+
     fn apply_faults(&self) {
         let (faults, hosts) = (self.faults.borrow().clone(), [vec![Host::CLIENTS], self.setup.nodes()].concat());
         let mut links = BTreeMap::new();

@@ -59,9 +59,10 @@ fn a_paused_node_does_nothing_and_an_isolated_one_hears_nothing() {
 }
 
 #[test]
-fn a_record_survives_a_blackout_and_an_ignored_sync_is_caught_before_one() {
+fn without_fsync_a_blackout_loses_acknowledged_records() {
     let blackout = |seed, ignore_syncs| {
         World::try_run(Setup::new(seed), async move |world| {
+            world.stop_checking_steps();
             let (partition, client) = (world.create(NewTopic::new("orders").replicas(3)).await?, world.client());
             world.heal().await?;
             for node in world.setup.nodes().into_iter().filter(|_| ignore_syncs) {
@@ -74,7 +75,20 @@ fn a_record_survives_a_blackout_and_an_ignored_sync_is_caught_before_one() {
             Ok(())
         })
     };
-    blackout(0, false).unwrap();
-    let failure = blackout(0, true).unwrap_err();
+    // Other runs keep their unsynced writes, or find their files damaged and serve nothing.
+    let seed = (0..20).find(|&seed| blackout(seed, true).is_err_and(|failure| failure.starts_with("lost")));
+    blackout(seed.expect("nothing was ever lost"), false).unwrap();
+}
+
+#[test]
+fn one_disk_that_ignores_syncs_is_caught_at_the_first_commit() {
+    let outcome = World::try_run(Setup::new(0), async |world| {
+        let partition = world.create(NewTopic::new("orders").replicas(3)).await?;
+        world.heal().await?;
+        world.disk(NODE).ignore_syncs();
+        write(&world.client(), &partition, &["acknowledged"]).await?;
+        Ok(())
+    });
+    let failure = outcome.unwrap_err();
     assert!(failure.starts_with("unsynced commit"), "{failure}");
 }

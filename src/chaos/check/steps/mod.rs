@@ -8,7 +8,8 @@
 //! | `two leaders` | One run of one broker leads each leader epoch. |
 //! | `early commit` | The high watermark passes only what every electable replica has stored. |
 //! | `unsynced commit` | On a durable topic, their disks have really synced it. |
-//! | `incomplete replica` | Every member of the ISR and the ELR holds every committed record. |
+//! | `incomplete replica` | Every member of the ISR and the ELR, and each proposed one, holds every committed record. |
+//! | `late admission` | No follower joins the ISR on a proposal that was made before it restarted. |
 //! | `forked commit` | No leader commits other records than those committed at the same offsets. |
 //! | `committed data cut` | No truncation removes a committed record. |
 //!

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use logboom_raft::cluster::Partition;
-use logboom_raft::{BrokerEpoch, Image, NodeId};
+use logboom_raft::{BrokerEpoch, Image, NodeId, PartitionEpoch};
 use logboom_storage::{LeaderEpoch, LogEnd, Offset};
 
 use super::demand;
@@ -30,6 +30,8 @@ pub struct PartitionChecker {
     /// Where records may be lost by design, a deposed leader may go on committing some that its successor lacks.
     believed_from: LeaderEpoch,
     was_buffered: bool,
+    /// A proposed member that has restarted since, and what the proposal was based on.
+    restarted: Option<(NodeId, PartitionEpoch)>,
 }
 
 #[derive(Default)]
@@ -49,6 +51,7 @@ static EMPTY: Seen = Seen {
         high_watermark: Offset(0),
         stored: Offset(0),
         appended: Lineage { epochs: Vec::new(), end: Offset(0) },
+        expansion: None,
     },
     synced: Offset(0),
 };
@@ -88,6 +91,7 @@ impl PartitionChecker {
     }
 
     pub fn judge(&mut self, assignment: &Assignment) -> Result<(), Violation> {
+        self.check_admission(assignment)?;
         self.excuse_losses(assignment);
         let mut has_moved = false;
         if let Some((node, before)) = self.changed.take() {
@@ -98,12 +102,30 @@ impl PartitionChecker {
         self.electable(assignment).try_for_each(|(node, seen)| self.check_complete(node, seen, has_moved))
     }
 
-    /// The members of the ISR and the ELR, apart from those that have not been seen since they last registered.
+    /// The members of the ISR and the ELR, and those that the controller would add if a proposal reached it now.
+    /// Brokers that have not been seen since they last registered are left out.
     fn electable<'a>(&'a self, assignment: &'a Assignment) -> impl Iterator<Item = (NodeId, &'a Seen)> {
         let Assignment { image, state, runs, .. } = assignment;
         let is_seen = |&node: &&NodeId| runs.get(node) == image.brokers.get(node).map(|broker| &broker.epoch);
-        let members = state.isr.iter().chain(&state.elr).filter(is_seen);
+        let joining = self.proposed(state).filter(|(node, run)| runs.get(node) == Some(run)).map(|(node, _)| node);
+        let members = state.isr.iter().chain(&state.elr).chain(joining).filter(is_seen);
         members.filter_map(|&node| Some((node, self.replicas.get(&node).map_or(Some(&EMPTY), Option::as_ref)?)))
+    }
+
+    /// The followers that a leader has asked for, in a proposal that can still take effect.
+    fn proposed<'a>(&'a self, state: &'a Partition) -> impl Iterator<Item = &'a (NodeId, BrokerEpoch)> {
+        let expansions = self.replicas.values().flatten().filter_map(|seen| seen.view.expansion.as_ref());
+        expansions.filter(|expansion| expansion.based_on == state.epoch).flat_map(|open| &open.joining)
+    }
+
+    fn check_admission(&mut self, &Assignment { state, runs, .. }: &Assignment) -> Result<(), Violation> {
+        let restarted = self.proposed(state).find(|(node, run)| runs.get(node) > Some(run));
+        let restarted = restarted.map(|&(node, _)| (node, state.epoch));
+        let Some((node, based_on)) = std::mem::replace(&mut self.restarted, restarted) else { return Ok(()) };
+        let is_admitted = state.epoch.0 == based_on.0 + 1 && state.isr.contains(&node) && state.leader != Some(node);
+        demand(!is_admitted, || {
+            format!("late admission: broker {node} joined the ISR on what an earlier run had stored")
+        })
     }
 
     fn view(&self, node: NodeId) -> &ReplicaView {

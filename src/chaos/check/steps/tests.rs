@@ -4,7 +4,7 @@ use logboom_storage::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use super::*;
-use crate::Lineage;
+use crate::{Expansion, Lineage};
 
 const ID: PartitionId = PartitionId { topic: TopicId(Uuid::nil()), index: 0 };
 
@@ -49,7 +49,7 @@ impl Rig {
             replicas: ids(&[1, 2, 3]),
             leader: Some(NodeId(leader)),
             leader_epoch: LeaderEpoch(epoch),
-            epoch: PartitionEpoch(0),
+            epoch: PartitionEpoch(self.image.partition(ID).map_or(0, |before| before.epoch.0 + 1)),
             isr: ids(isr),
             elr: ids(elr),
             last_known: Vec::new(),
@@ -156,6 +156,39 @@ fn the_high_watermark_waits_for_the_isr_and_the_elr() {
     commit(&[1, 2], &[]).unwrap();
     breaks("early commit", commit(&[1, 2, 3], &[]));
     breaks("early commit", commit(&[1, 2], &[3]));
+}
+
+#[test]
+fn the_high_watermark_waits_for_a_proposed_member_while_the_proposal_can_take_effect() {
+    let commit = |based_on, run| {
+        let mut rig = Rig::new(true);
+        rig.elect(1, 0, &[1, 2], &[])?;
+        rig.follow(2, 0, "000")?;
+        let joining = vec![(NodeId(3), BrokerEpoch(run))];
+        let expansion = Some(Expansion { based_on: PartitionEpoch(based_on), joining });
+        rig.show(1, ReplicaView { leads: true, high_watermark: Offset(3), expansion, ..rig.view(0, "000") }, true)
+    };
+    commit(0, 1).unwrap();
+    commit(1, 0).unwrap();
+    breaks("early commit", commit(1, 1));
+}
+
+#[test]
+fn a_proposal_admits_only_the_run_that_it_names() {
+    let settle = |restarts, isr: &[i32]| {
+        let mut rig = Rig::new(true);
+        rig.elect(1, 0, &[1, 2], &[])?;
+        let expansion = Some(Expansion { based_on: PartitionEpoch(1), joining: vec![(NodeId(3), BrokerEpoch(1))] });
+        rig.show(1, ReplicaView { leads: true, expansion, ..rig.view(0, "00") }, true)?;
+        if restarts {
+            rig.register(3);
+            rig.follow(3, 0, "00")?;
+        }
+        rig.elect(1, 0, isr, &[])
+    };
+    settle(false, &[1, 2, 3]).unwrap();
+    settle(true, &[1, 2]).unwrap();
+    breaks("late admission", settle(true, &[1, 2, 3]));
 }
 
 #[test]
