@@ -13,6 +13,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -247,6 +248,7 @@ impl Nemesis {
             Kind::StalledDisk => return self.hold(Fault::StalledDisk(target), 2 * lasts),
             Kind::FullDisk => Fault::FullDisk(target),
             Kind::FailSync => Fault::FailSync(fragile),
+            Kind::Wipe if self.rng.random() => return self.wipe_a_witness(),
             Kind::Wipe => self.bad_disk.map_or(Fault::Kill(target), Fault::Wipe),
             Kind::Rot | Kind::ShortenFile | Kind::DeleteFile => return self.damage(kind, lasts),
         };
@@ -318,6 +320,22 @@ impl Nemesis {
             let Ok((leader, controller)) = timeout(MAX_AMBUSH, proposal).await else { return };
             let (from, to) = if is_request_held { (leader, controller) } else { (controller, leader) };
             tokio::join!(biased; world.suffer(Fault::OneWay(from, to), held), world.suffer(blow, lasts));
+        });
+    }
+
+    /// Has some voters miss entries, and then leaves them alone with a wiped one, which must not help them to lead.
+    fn wipe_a_witness(&mut self) {
+        let Some(witness) = self.bad_disk else { return };
+        let (world, missed, alone) = (self.world.clone(), self.millis(&[300..=1000]), self.millis(&[1500..=3000]));
+        let mut behind: Vec<Host> = (1..=world.setup.voters).map(Host).filter(|&voter| voter != witness).collect();
+        behind.shuffle(&mut self.rng);
+        let ahead = behind.split_off(behind.len() / 2);
+        self.in_force.spawn_local(async move {
+            let kill = |voters: Vec<Host>, lasts| {
+                join_all(voters.into_iter().map(|voter| world.suffer(Fault::Kill(voter), lasts)))
+            };
+            kill(behind, missed).await;
+            tokio::join!(biased; kill(ahead, alone), world.suffer(Fault::Wipe(witness), Duration::from_millis(1)));
         });
     }
 
