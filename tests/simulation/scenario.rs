@@ -72,8 +72,8 @@ fn topics(world: &World, nemesis: &Nemesis, rng: &mut StdRng) -> Vec<(NewTopic, 
         (few, Topic::new("few")),
         (trimmed, Topic { retention_bytes: Some(RETAINED_BYTES), ..Topic::new("trimmed") }),
     ];
-    // If one replica is damaged and the others lose power, a buffered partition rightly waits for an operator.
-    if nemesis.spares_buffered_data() || world.setup.bad_disk.is_none() {
+    // If one replica is damaged and the others stop uncleanly, a buffered partition waits for an operator.
+    if world.setup.bad_disk.is_none() {
         let may_lose = !nemesis.spares_buffered_data() || copies < 3;
         let buffered = NewTopic::new("buffered").replicas(copies).config("flush.before.ack", "false");
         topics.push((buffered, Topic { may_lose, ..Topic::new("buffered") }));
