@@ -140,10 +140,10 @@ impl DataDir {
 }
 
 fn check_is_unused(names: &[String]) -> Result<()> {
-    // A first start that was cut short leaves the quorum's files, or half of the identity file.
+    // A first start that was cut short leaves the quorum's files, the disk's reserve, or half of the identity file.
     let is_harmless =
         |name: &str| [QUORUM_DIR, identity::FILE, "lost+found", "."].iter().any(|start| name.starts_with(start));
-    match names.iter().find(|name| !is_harmless(name)) {
+    match names.iter().find(|name| !is_harmless(name) && *name != disk::RESERVE_FILE) {
         Some(name) => {
             bail!("it holds {name:?} and no sound {}, so it is not Logboom's; use an empty directory", identity::FILE)
         }

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 
 pub use real::RealDisk;
 pub use sim::SimDisk;
-pub use space::{Keeper, Space};
+pub use space::{Keeper, RESERVE_FILE, Space};
 
 /// An operation in progress. Its error names the path.
 pub type Op<'a, T = ()> = BoxFuture<'a, io::Result<T>>;

@@ -25,7 +25,7 @@ use super::patient::PatientDisk;
 use super::{Disk, Shortage, Usage, if_found, parent};
 use crate::store::{RAFT_DIR, Worker};
 
-const RESERVE_FILE: &str = "reserve";
+pub const RESERVE_FILE: &str = "reserve";
 /// The floor, and at most the reserve. It is twice what a store lets queue, as a journaled batch is written twice.
 const MAX_MARGIN_BYTES: u64 = 128 << 20;
 /// The margins of a small disk are each this fraction of it.

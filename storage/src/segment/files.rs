@@ -22,11 +22,13 @@ pub struct OpenFiles {
     limit: usize,
     uses: u64,
     open: FxHashMap<OsString, (Arc<dyn File>, u64)>,
+    /// The files that a sync did not find, for their owner to look into.
+    pub vanished: Vec<PathBuf>,
 }
 
 impl OpenFiles {
     pub fn new(disk: Arc<dyn Disk>, limit: usize) -> OpenFiles {
-        OpenFiles { disk, limit: limit.max(1), uses: 0, open: FxHashMap::default() }
+        OpenFiles { disk, limit: limit.max(1), uses: 0, open: FxHashMap::default(), vanished: Vec::new() }
     }
 
     /// Creates the file if it is missing.
@@ -51,6 +53,15 @@ impl OpenFiles {
         self.open.remove(path.as_os_str());
     }
 
+    /// A removed file that is still open would swallow every later write, so it is synced one last time and closed.
+    pub async fn note_vanished(&mut self, paths: Vec<PathBuf>) -> io::Result<()> {
+        for (file, _) in paths.iter().filter_map(|path| self.open.remove(path.as_os_str())) {
+            file.sync().await?;
+        }
+        self.vanished.extend(paths);
+        Ok(())
+    }
+
     /// What was open under the old name must not answer to that name again.
     pub async fn rename_file(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         self.close(from);
@@ -73,20 +84,22 @@ pub struct Unsynced {
 }
 
 impl Unsynced {
-    /// Skips what has been removed in the meantime. `root` is any directory on the same file system.
-    pub async fn sync(self, disk: &dyn Disk, root: &Path) -> io::Result<()> {
+    /// Returns the files that it found removed. `root` is any directory on the same file system.
+    pub async fn sync(self, disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut removed = Vec::new();
         if self.files.len() > MAX_SINGLE_SYNCS {
-            return disk.sync_file_system(root).await;
+            return disk.sync_file_system(root).await.map(|()| removed);
         }
-        for path in &self.files {
-            if let Some(file) = if_found(disk.open(path).await)? {
-                file.sync().await?;
+        for path in self.files {
+            match if_found(disk.open(&path).await)? {
+                Some(file) => file.sync().await?,
+                None => removed.push(path),
             }
         }
         for dir in &self.dirs {
             if_found(disk.sync_dir(dir).await)?;
         }
-        Ok(())
+        Ok(removed)
     }
 }
 

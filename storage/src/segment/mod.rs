@@ -51,7 +51,7 @@ impl Kind {
         dir.join(format!("{:020}.{}", base.0, self.extension()))
     }
 
-    fn parse(name: &str) -> Option<(Offset, Kind)> {
+    pub(crate) fn parse(name: &str) -> Option<(Offset, Kind)> {
         let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
         Some((Offset(digits.parse().ok()?), Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?))
     }

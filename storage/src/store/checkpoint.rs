@@ -4,7 +4,7 @@
 //! they describe, the background worker syncs those files and replaces the checkpoint, while commits go on.
 
 use std::io::{self, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -94,13 +94,14 @@ impl Checkpoint {
         }
     }
 
-    pub async fn save(self, disk: &dyn Disk, root: &Path, unsynced: Unsynced) -> io::Result<()> {
-        unsynced.sync(disk, root).await?;
+    /// Returns the files that were not there to be synced.
+    pub async fn save(self, disk: &dyn Disk, root: &Path, unsynced: Unsynced) -> io::Result<Vec<PathBuf>> {
+        let removed = unsynced.sync(disk, root).await?;
         disk::replace_file(disk, &root.join(FILE), &codec::seal(VERSION, &self)).await?;
         let (witness, latest) =
             (disk.create(&root.join(WITNESS)).await?, codec::seal(VERSION, &(self.store, self.lap.number)));
         witness.write_at(0, &[IoSlice::new(&latest)]).await?;
-        witness.set_size(latest.len() as u64).await
+        witness.set_size(latest.len() as u64).await.map(|()| removed)
     }
 }
 

@@ -20,7 +20,7 @@ use super::worker::Worker;
 use super::write_behind::WriteBehind;
 use super::{LogKey, StoreError, dirs};
 use crate::disk::Disk;
-use crate::segment::{self, OpenFiles, Unsynced};
+use crate::segment::{self, Kind, OpenFiles, Unsynced};
 use crate::{PartitionId, StoreOptions};
 
 pub struct Committer {
@@ -101,6 +101,7 @@ impl Committer {
             }
             self.write_deferred(touched).await?;
             self.hand_over_checkpoint();
+            self.suspect_vanished();
         }
         Ok(())
     }
@@ -140,7 +141,7 @@ impl Committer {
                 self.schedule.waiters.push(waiter);
             }
             Command::Checkpointed(outcome) => {
-                outcome?;
+                self.files.note_vanished(outcome?).await?;
                 self.finish_checkpoint().await?;
             }
             Command::Abandon => self.stopped = true,
@@ -220,7 +221,7 @@ impl Committer {
 
         for key in on(Route::Bulk) {
             self.write_batches(key).await?;
-            self.journal.add(&writer(&mut self.logs, key).sync_batches(&self.files).await?);
+            self.journal.add(&writer(&mut self.logs, key).sync_batches(&mut self.files).await?);
             self.queue.note_progress();
         }
         self.journal.commit().await?;
@@ -364,6 +365,20 @@ impl Committer {
         }
         running.waiters.into_iter().for_each(|waiter| waiter.send(()).unwrap_or_default());
         Ok(())
+    }
+
+    /// Some of them went with a cut or a deletion. Nobody will find those to inspect.
+    fn suspect_vanished(&mut self) {
+        if self.files.vanished.is_empty() {
+            return;
+        }
+        let logs: FxHashMap<_, _> = self.logs.values().map(|log| (log.shared.dir.as_path(), log.shared.id)).collect();
+        for path in self.files.vanished.drain(..) {
+            let segment = path.file_name().and_then(|name| Kind::parse(name.to_str()?));
+            if let Some((&id, (base, _))) = path.parent().and_then(|dir| logs.get(dir)).zip(segment) {
+                self.queue.suspects.add(id, base);
+            }
+        }
     }
 
     fn sweep_all(&self) {

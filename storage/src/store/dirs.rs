@@ -44,7 +44,7 @@ pub async fn restore(disk: &dyn Disk, dir: &Path, topic: TopicId) -> io::Result<
     }
     create(disk, dir, topic).await?;
     let dirs = [dir.into(), disk::parent(dir).into()].into();
-    Unsynced { files: vec![dir.join(METADATA_FILE)], dirs }.sync(disk, dir).await
+    Unsynced { files: vec![dir.join(METADATA_FILE)], dirs }.sync(disk, dir).await.map(drop)
 }
 
 /// A directory that is named like a log's.

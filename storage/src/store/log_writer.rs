@@ -226,7 +226,7 @@ impl LogWriter {
     }
 
     /// Syncs the written batches, and returns the entry that says so.
-    pub async fn sync_batches(&mut self, files: &OpenFiles) -> io::Result<Entry> {
+    pub async fn sync_batches(&mut self, files: &mut OpenFiles) -> io::Result<Entry> {
         self.sync(files, self.synced, &[Kind::Log]).await?;
         Ok(Entry::Synced { key: self.key, now: self.clock, end: self.synced, epochs: self.summary.epochs.clone() })
     }
@@ -239,10 +239,11 @@ impl LogWriter {
         Ok(())
     }
 
-    async fn sync(&mut self, files: &OpenFiles, from: Offset, kinds: &[Kind]) -> io::Result<()> {
+    async fn sync(&mut self, files: &mut OpenFiles, from: Offset, kinds: &[Kind]) -> io::Result<()> {
         let mut unsynced = Unsynced::default();
         self.list_unsynced(from, kinds, &mut unsynced);
-        unsynced.sync(&*files.disk, &self.shared.dir).await?;
+        let removed = unsynced.sync(&*files.disk, &self.shared.dir).await?;
+        files.note_vanished(removed).await?;
         self.synced = self.summary.end;
         Ok(())
     }

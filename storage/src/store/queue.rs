@@ -6,6 +6,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -40,7 +41,7 @@ pub enum Command {
     Tick,
     Checkpoint(Purpose, oneshot::Sender<()>),
     /// From the background worker.
-    Checkpointed(io::Result<()>),
+    Checkpointed(io::Result<Vec<PathBuf>>),
     /// The store was dropped without being closed.
     Abandon,
 }

@@ -176,7 +176,7 @@ async fn match_dirs(
             // Nothing vouches for this log, so adopt what its files hold.
             (owner, _, Some(id)) => {
                 let mut snapshot = Snapshot::empty(spare_key, id, &found.topic);
-                let start = Segments::find(&*files.disk, &dir).await?.first().copied().unwrap_or_default();
+                let start = Segments::find_start(&*files.disk, &dir).await?;
                 (snapshot.summary.start, snapshot.summary.end) = (start, start);
                 owner.map(|key| live.remove(key));
                 live.insert(spare_key, Promise { in_doubt: true, ..Promise::new(snapshot) });

@@ -100,6 +100,14 @@ async fn damage_that_no_checkpoint_describes_cuts_the_log_back_and_keeps_the_lat
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_first_segment_that_goes_with_the_checkpoint_does_not_pass_for_retention() {
+    let (disk, _) = closed_store().await;
+    [path("checkpoint"), segment_file(0, "log")].iter().for_each(|file| disk.delete(file));
+    let rig = Rig::open(&disk).await;
+    assert_eq!((rig.logs[0].start(), rig.lost()), (Offset(0), vec![(LossKind::Damaged, 0)]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_topic_id_that_rots_into_another_does_not_orphan_its_log() {
     let (disk, batches) = closed_store().await;
     disk.flip_bit(&path("t-0/partition.metadata"), 25 * 8 + 1);

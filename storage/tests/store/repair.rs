@@ -113,6 +113,23 @@ async fn a_bad_sector_costs_only_the_batch_on_it_and_does_not_stop_a_start() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_segment_that_is_removed_while_it_is_written_is_missed_at_its_next_sync() {
+    for value_bytes in [100, 300_000] {
+        let disk = SimDisk::new(0);
+        let rig = Rig::open(&disk).await;
+        let mut log = rig.create(1, LogConfig::default());
+        let mut batches = rig.write(&mut log, 0..2).await;
+        rig.checkpoint().await;
+        disk.delete(&segment_file(0, "log"));
+        batches.push(append(&mut log, batch(&[2], value_bytes, None), EPOCH));
+        rig.stored(&log).await;
+        rig.checkpoint().await;
+        let missed = tokio::time::timeout(std::time::Duration::from_secs(1), suspects(&rig)).await;
+        assert_eq!((missed.unwrap(), mend(&log, 0, &batches).await.first()), (vec![0], Some(&(0..3))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_directory_that_is_removed_under_a_running_store_is_rebuilt() {
     let (disk, batches) = closed_store().await;
     let all = ["log", "index", "timeindex"];
