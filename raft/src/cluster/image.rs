@@ -280,7 +280,7 @@ impl Image {
     fn mirror_slot(&mut self, slot: Slot) {
         if let (Some(owner), Some(_)) = (self.slot(slot), self.topic(OFFSETS_TOPIC_ID)) {
             let leader_epoch = LeaderEpoch(owner.epoch.0);
-            let partition = Partition { leader_epoch, ..Partition::new(vec![owner.broker], |_| true) };
+            let partition = Partition { leader_epoch, ..Partition::new(vec![owner.broker], 1, |_| true) };
             self.topic_mut(OFFSETS_TOPIC_ID).partitions.insert(slot.0.into(), Arc::new(partition));
         }
     }

@@ -35,15 +35,17 @@ pub struct LastKnown {
 }
 
 impl Partition {
-    pub(super) fn new(replicas: Vec<NodeId>, is_active: impl Fn(NodeId) -> bool) -> Partition {
-        let isr: Vec<NodeId> = replicas.iter().copied().filter(|&replica| is_active(replica)).collect();
+    pub(super) fn new(replicas: Vec<NodeId>, min_isr: usize, is_active: impl Fn(NodeId) -> bool) -> Partition {
+        let (isr, down): (Vec<NodeId>, _) = replicas.iter().partition(|&&replica| is_active(replica));
+        // Until something is committed, an empty log is a complete one.
+        let elr = if isr.len() < min_isr { down } else { Vec::new() };
         Partition {
             replicas,
             leader: isr.first().copied(),
             leader_epoch: LeaderEpoch(0),
             epoch: PartitionEpoch(0),
             isr,
-            elr: Vec::new(),
+            elr,
             last_known: Vec::new(),
         }
     }

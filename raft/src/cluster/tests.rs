@@ -145,6 +145,16 @@ fn a_replica_with_a_torn_journal_gives_way_to_a_longer_log_whatever_else_that_ha
 }
 
 #[test]
+fn a_partition_made_below_min_isr_outlives_the_disk_of_its_only_member() {
+    let mut cluster = Cluster::of(&[None; 3]);
+    [2, 3].into_iter().for_each(|id| cluster.fence(id));
+    cluster.create(7, "orders", Placement::Explicit(vec![vec![NodeId(1), NodeId(2), NodeId(3)]])).unwrap();
+    cluster.restart(1, Some((LossKind::Damaged, 0)));
+    cluster.unfence(2);
+    assert_eq!(cluster.orders(), "leader 2 at epoch 2, ISR [2], ELR [3]");
+}
+
+#[test]
 fn a_leader_whose_disk_fails_it_gives_way_to_the_elr_if_it_is_alone_in_the_isr() {
     let mut cluster = Cluster::with_orders();
     cluster.ask(cluster.proposal(ProposedChange::Shrink(vec![NodeId(2), NodeId(3)]))).unwrap();

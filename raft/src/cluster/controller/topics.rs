@@ -141,7 +141,8 @@ impl Decision<'_> {
     fn add_partitions(&mut self, topic: TopicId, first: i32, assignment: Vec<Vec<NodeId>>) {
         let leader_epoch = self.image.first_leader_epoch(&self.image.topics[&topic].name);
         for (index, replicas) in (first..).zip(assignment) {
-            let state = Partition { leader_epoch, ..Partition::new(replicas, |id| self.image.is_active(id)) };
+            let min_isr = self.image.min_isr(&self.image.topics[&topic], replicas.len());
+            let state = Partition { leader_epoch, ..Partition::new(replicas, min_isr, |id| self.image.is_active(id)) };
             self.record(Record::PartitionChanged { id: PartitionId { topic, index }, state, reason: Reason::Created });
         }
     }
