@@ -25,4 +25,4 @@ mod wire;
 
 pub use config::{Config, Properties};
 pub use node::{DataDir, Founders, Identity, Inspector, Node, Platform};
-pub use replication::{Expansion, Lineage, ReplicaView};
+pub use replication::{Lineage, OpenProposal, ReplicaView};

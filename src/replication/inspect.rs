@@ -20,13 +20,14 @@ pub struct ReplicaView {
     pub high_watermark: Offset,
     pub stored: Offset,
     pub appended: Lineage,
-    /// A leader's open proposal to enlarge the ISR.
-    pub expansion: Option<Expansion>,
+    /// What a leader has asked of the controller, and has yet to see settled.
+    pub proposal: Option<OpenProposal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Expansion {
+pub struct OpenProposal {
     pub based_on: PartitionEpoch,
+    /// Empty unless it is to enlarge the ISR.
     pub joining: Vec<(NodeId, BrokerEpoch)>,
 }
 
@@ -54,8 +55,8 @@ impl ReplicaView {
         epochs.reverse();
         let (start, high_watermark, stored) = (log.start(), log.committed(), log.stored());
         let appended = Lineage { epochs, end: log.end().offset };
-        let (leads, expansion) = (leader.is_some(), leader.and_then(Leader::open_expansion));
-        ReplicaView { leader_epoch, leads, durable, start, high_watermark, stored, appended, expansion }
+        let (leads, proposal) = (leader.is_some(), leader.and_then(Leader::open_proposal));
+        ReplicaView { leader_epoch, leads, durable, start, high_watermark, stored, appended, proposal }
     }
 }
 

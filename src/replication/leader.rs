@@ -12,7 +12,7 @@ use logboom_raft::NodeId;
 use logboom_raft::cluster::{HandoverReason, Partition, Proposal, ProposedChange};
 use logboom_storage::{Appended, LeaderEpoch, Log, Offset, SequenceError, Timestamp, ValidBatch};
 
-use super::inspect::Expansion;
+use super::inspect::OpenProposal;
 use super::link::Links;
 use super::message::{Report, Round, Session};
 use super::progress::Progress;
@@ -307,9 +307,10 @@ impl Leader {
         self.unsent = Some(Proposal { partition: log.id(), based_on: self.state.epoch, change });
     }
 
-    pub(super) fn open_expansion(&self) -> Option<Expansion> {
-        let Some(ProposedChange::Expand(joining)) = &self.proposed else { return None };
-        Some(Expansion { based_on: self.state.epoch, joining: joining.clone() })
+    pub(super) fn open_proposal(&self) -> Option<OpenProposal> {
+        let joining =
+            if let ProposedChange::Expand(joining) = self.proposed.as_ref()? { joining.clone() } else { Vec::new() };
+        Some(OpenProposal { based_on: self.state.epoch, joining })
     }
 
     /// A proposal for the controller. The caller sends it until it is answered.

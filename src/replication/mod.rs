@@ -23,7 +23,7 @@ pub mod upkeep;
 mod waiters;
 
 pub use inbound::follow;
-pub use inspect::{Expansion, Lineage, ReplicaView};
+pub use inspect::{Lineage, OpenProposal, ReplicaView};
 pub use leader::{Acks, AppendError};
 pub use replica::Replica;
 pub use replicas::Replicas;

@@ -14,11 +14,15 @@ pub enum Event {
     /// Its process has begun, and is about to recover its files.
     Started,
     Serves,
+    /// It has saved a vote in a new term.
+    Voted,
     BecameController,
     BecameLeader,
     /// It is asking the controller to add this follower to an ISR.
     Proposes(Host),
     JoinedIsr,
+    /// It has cut a log in memory, and is about to cut the files.
+    Truncates,
     /// The ISR of some partition has shrunk to this node.
     LeftAlone,
 }

@@ -17,6 +17,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tokio::time::{sleep, timeout};
 
+use crate::fault::Fault;
 use crate::nemesis::Nemesis;
 use crate::setup::Host;
 use crate::world::{BOUND, World};
@@ -36,6 +37,9 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
     world.heal().await?;
     let workload = workload(&world, declarations, rng);
     sleep(WARM_UP).await;
+    if copies(&world) == 3 && rng.random_ratio(1, 8) {
+        write_past_a_lost_follower(&world, &workload).await?;
+    }
     let healed = Cell::new(false);
     let faults = async {
         nemesis.rage().await;
@@ -103,6 +107,20 @@ fn workload(world: &World, topics: Vec<Topic>, rng: &mut StdRng) -> Workload {
     workload
 }
 
+/// Demands progress while a fault lasts. The controller hears the follower, so it is for the leader to drop it.
+async fn write_past_a_lost_follower(world: &World, workload: &Workload) -> Result<()> {
+    let partition = TopicPartition::new("durable", 0);
+    let leader = world.leader(&partition).await?;
+    let replicas = world.partition(&partition).context("the topic is gone")?.replicas;
+    let follower =
+        replicas.iter().map(|&id| Host::from(id)).find(|&node| node != leader && Some(node) != world.controller());
+    let cut = Fault::Split(vec![leader], Vec::from_iter(follower));
+    world.cause(cut.clone());
+    world.within("write while a follower is cut off", workload.write(&partition)).await??;
+    world.end(&cut);
+    Ok(())
+}
+
 /// Creates and grows topics until the faults are over.
 async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) -> Result<()> {
     let client = world.client();
@@ -113,7 +131,8 @@ async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) ->
         }
         create(&client, NewTopic::new(&name).replicas(copies(world))).await?;
         place(InvalidPartitions, || client.grow_topic(&name, 2)).await?;
-        workload.write(&TopicPartition::new(name, 1)).await?;
+        workload.write(&TopicPartition::new(&name, 1)).await?;
+        workload.write_overtaken(&TopicPartition::new(name, 0)).await.context("an overtaken batch was refused")?;
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! What is fixed before a run begins: the cluster's shape, its settings and the network's speed.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use logboom::{Config, Properties};
 use logboom_client::Address;
-use logboom_raft::NodeId;
+use logboom_raft::cluster::Topic;
+use logboom_raft::{Image, NodeId};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
@@ -13,6 +15,13 @@ use rand::{Rng, SeedableRng};
 pub const DATA_DIR: &str = "/data";
 const CLIENT_PORT: u16 = 9092;
 const PEER_PORT: u16 = 9093;
+
+/// `None` unless the file holds the records of a topic that exists.
+pub fn topic_of_segment<'a>(image: &'a Image, file: &Path) -> Option<&'a Topic> {
+    let (name, _) = file.parent()?.file_name()?.to_str()?.rsplit_once('-')?;
+    let topic: &Topic = image.topic_named(name)?;
+    (file.extension()? == "log").then_some(topic)
+}
 
 /// A machine. Each node has one, numbered as the node is, and all the clients share another.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

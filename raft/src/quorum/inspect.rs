@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hasher};
 
 use logboom_storage::{Offset, codec};
+use openraft::async_runtime::WatchReceiver;
 
 use super::Quorum;
 use super::node::Leader;
@@ -15,6 +16,9 @@ pub struct QuorumView {
     pub me: Member,
     /// The leader that this node last heard of. It may be dead or deposed.
     pub leader: Option<Leader>,
+    /// The terms of the vote that it read from its disk at the start, and of the latest that it has saved.
+    pub first_term: u64,
+    pub term: u64,
     /// The number of entries replayed.
     pub applied: u64,
     pub version: Version,
@@ -23,7 +27,15 @@ pub struct QuorumView {
 impl Quorum {
     pub fn view(&self) -> QuorumView {
         let (me, leader, replica) = (self.0.me, *self.0.leader.borrow(), &self.0.replica);
-        QuorumView { me, leader, applied: replica.applied_end(), version: replica.images.borrow().version }
+        let (first_term, term) = (self.0.first_term, self.0.raft.server_metrics().borrow_watched().vote.leader_id.term);
+        QuorumView {
+            me,
+            leader,
+            first_term,
+            term,
+            applied: replica.applied_end(),
+            version: replica.images.borrow().version,
+        }
     }
 
     /// A hash of the replayed state, for one process to compare with another of the same build. The image counts

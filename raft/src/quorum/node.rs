@@ -33,6 +33,8 @@ pub struct Node {
     pub process: Process,
     /// Known only to one of them.
     pub founders: Option<Founders>,
+    /// The term of the vote that its store held at the start.
+    pub first_term: u64,
     pub started: Instant,
     pub runtime: Handle,
     pub life: watch::Sender<Life>,

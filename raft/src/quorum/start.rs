@@ -43,8 +43,8 @@ pub async fn start(
     let Admitted { cluster, store } =
         forming::find_cluster(&config, &process, &host, &disk, &inbox, &mut random).await?;
 
-    let (me, founders) = (store.identity().member, store.identity().founders.clone());
-    let opens_first_election = !store.has_voted() && founders.iter().flat_map(BTreeMap::keys).min() == Some(&me);
+    let (me, founders, first_term) = (store.identity().member, store.identity().founders.clone(), store.term());
+    let opens_first_election = first_term.is_none() && founders.iter().flat_map(BTreeMap::keys).min() == Some(&me);
     let (log, machine, disk_workers) = store.start(&disk, &config.tuning);
     let (replica, reader) = (machine.replica(), log.reader());
     let peers = Arc::new(Peers::new(host, cluster, me));
@@ -59,6 +59,7 @@ pub async fn start(
         me,
         process,
         founders,
+        first_term: first_term.unwrap_or(0),
         started: Instant::now(),
         runtime: Handle::current(),
         life: watch::Sender::new(Life::Running),

@@ -4,14 +4,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError::{self, InvalidReplicationFactor, TopicAlreadyExists, UnknownTopicId};
-use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use logboom_client::config::Backoff;
 use logboom_client::env::{Env, Listener, Network, Stream};
 use logboom_client::{
-    Address, Client, ClientConfig, Error, Leader, NewTopic, Position, ProduceError, Producer, ProducerConfig,
+    Acks, Address, Client, ClientConfig, Error, Leader, NewTopic, Position, ProduceError, Producer, ProducerConfig,
     ProducerRecord, TopicPartition, text,
 };
 use uuid::Uuid;
@@ -19,6 +21,8 @@ use uuid::Uuid;
 use super::records::{self, Record};
 
 pub const LONG_POLL: Duration = Duration::from_millis(500);
+/// Within the client's own timeout.
+pub const BROKER_TIMEOUT_MS: i32 = 1500;
 
 /// A client that notices a failure quickly and never gives up. Its caller sets the bound.
 pub fn prompt(bootstrap: Vec<Address>) -> ClientConfig {
@@ -101,6 +105,18 @@ pub async fn write(client: &Client, partition: &TopicPartition, values: &[&str])
     }
     let written = futures::future::try_join_all(deliveries).await?;
     written.first().and_then(|first| first.offset).ok_or(ProduceError::InDoubt)
+}
+
+/// Sends an encoded batch once, with `acks=all`, and returns its base offset.
+pub async fn produce(client: &Client, leader: &Leader, partition: &TopicPartition, batch: Bytes) -> Result<i64, Error> {
+    let data = PartitionProduceData::default().with_index(partition.index).with_records(Some(batch));
+    let topic = TopicProduceData::default().with_name(text(&partition.topic)).with_topic_id(leader.topic_id);
+    let request = ProduceRequest::default()
+        .with_acks(Acks::All as i16)
+        .with_timeout_ms(BROKER_TIMEOUT_MS)
+        .with_topic_data(vec![topic.with_partition_data(vec![data])]);
+    let written = only(only(client.ask(&leader.connection, &request).await?.responses)?.partition_responses)?;
+    Error::check(written.error_code, None).map(|()| written.base_offset)
 }
 
 /// A partition from its start to its high watermark.

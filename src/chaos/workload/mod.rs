@@ -22,7 +22,7 @@ use actor::Actor;
 pub use calls::{create, place, poll, producer_config, prompt, read_all, write};
 use logboom_client::consumer::Assignor;
 use logboom_client::env::Env;
-use logboom_client::{Acks, Address, Client, ClientConfig, ProduceError, TopicPartition};
+use logboom_client::{Acks, Address, Client, ClientConfig, Error, ProduceError, TopicPartition};
 use notebook::Notebook;
 use parking_lot::Mutex;
 pub use role::Role;
@@ -113,9 +113,13 @@ impl Workload {
 
     /// Writes one record with `acks=all`, however long that takes. The partition is checked like any other from now on.
     pub async fn write(&self, partition: &TopicPartition) -> Result<(), ProduceError> {
-        let writer = self.actor("writer", partition, None);
-        self.notebook.lock().partitions.entry(partition.clone()).or_insert_with(|| partition.into());
-        writer.write_once().await
+        self.writer(partition).write_once().await
+    }
+
+    /// Likewise two records, of which the second is sent first and must wait its turn. A partition that has forgotten a
+    /// producer cannot tell which batch is a first, so give it one that nobody else writes to.
+    pub async fn write_overtaken(&self, partition: &TopicPartition) -> Result<(), Error> {
+        self.writer(partition).write_overtaken().await
     }
 
     /// Waits until every client has succeeded at something that it began after this call.
@@ -127,6 +131,11 @@ impl Workload {
     /// The longest that any client of a kind has gone without success since this was last asked.
     pub fn take_longest_pause(&self, kind: impl Fn(&Role) -> bool) -> Duration {
         self.notebook.lock().take_longest_pause(kind)
+    }
+
+    fn writer(&self, partition: &TopicPartition) -> Actor {
+        self.notebook.lock().partitions.entry(partition.clone()).or_insert_with(|| partition.into());
+        self.actor("writer", partition, None)
     }
 
     fn actor(&self, kind: &str, partition: &TopicPartition, node: Option<Address>) -> Actor {

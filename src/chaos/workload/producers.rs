@@ -7,14 +7,17 @@ use bytes::Bytes;
 use futures::future::join_all;
 use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
-use kafka_protocol::ResponseError::{InvalidRecord, InvalidTimestamp, MessageTooLarge, NotEnoughReplicas};
+use kafka_protocol::ResponseError::{
+    InvalidRecord, InvalidTimestamp, MessageTooLarge, NotEnoughReplicas, OutOfOrderSequenceNumber,
+};
+use kafka_protocol::messages::InitProducerIdRequest;
 use logboom_client::producer::Delivery;
 use logboom_client::{Acks, Error, Header, ProduceError, Producer, ProducerRecord, text};
 use tokio::time::{Instant, sleep_until};
 
 use super::actor::{Actor, Begun};
-use super::producer_config;
-use super::records::{self, Record};
+use super::calls::{leader_of, produce, producer_config};
+use super::records::{self, Record, Sequence};
 use crate::chaos::history::{self, Op, Produce};
 
 /// How many batches a producer has unacknowledged.
@@ -95,6 +98,38 @@ impl Actor {
         let sender = Sender::new(self, Acks::All, true)?;
         let (call, deliveries) = sender.send(vec![self.new_record(8)]).await?;
         sender.hear(call, deliveries).await
+    }
+
+    /// Writes two batches as a new producer, whose second reaches the leader ahead of its first.
+    pub async fn write_overtaken(&self) -> Result<(), Error> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let init = || async {
+            let reply = self.hasty.ask_any(&request).await?;
+            Error::check(reply.error_code, None)?;
+            Ok(Sequence { producer_id: reply.producer_id.0, producer_epoch: reply.producer_epoch, first: 0 })
+        };
+        let sequence = self.client.retrying(init).await?;
+        let begin = |sequence| {
+            let batch = vec![self.new_record(8)];
+            let call = self.begin_produce(&batch, Acks::All, true);
+            records::encode(batch, sequence).map(|batch| (call, batch))
+        };
+        let (first, second) = (begin(sequence)?, begin(sequence.after(1))?);
+        match self.deliver(&second.1).await {
+            Err(error) if error.code() != Some(OutOfOrderSequenceNumber) => return Err(error),
+            _ => {}
+        }
+        for (call, batch) in [first, second] {
+            self.end_ok(call, Some(self.deliver(&batch).await?));
+        }
+        Ok(())
+    }
+
+    async fn deliver(&self, batch: &Bytes) -> Result<i64, Error> {
+        let Actor { client, target, .. } = self;
+        let attempt =
+            || async { produce(client, &leader_of(client, target, None).await?, target, batch.clone()).await };
+        client.retrying(attempt).await
     }
 
     /// Returns the size of the batch to send.

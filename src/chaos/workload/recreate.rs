@@ -6,21 +6,18 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::UnknownTopicId;
+use kafka_protocol::messages::DeleteTopicsRequest;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{DeleteTopicsRequest, ProduceRequest};
-use logboom_client::{Acks, Error, Member, NewTopic, text};
+use logboom_client::{Acks, Error, Member, NewTopic};
 use uuid::Uuid;
 
 use super::actor::Actor;
-use super::calls::{create, leader_of, only};
+use super::calls::{BROKER_TIMEOUT_MS, create, leader_of, only, produce};
 use super::records::{self, Sequence};
 use crate::chaos::history::Op;
 
 /// The longest that an incarnation is left alone before it is deleted.
 const LIFETIME: Duration = Duration::from_millis(1500);
-/// Within the client's own timeout.
-const BROKER_TIMEOUT_MS: i32 = 1500;
 
 impl Actor {
     pub async fn recreate(&self) -> Result<(), Error> {
@@ -68,18 +65,7 @@ impl Actor {
         let leader = leader_of(&self.client, &self.target, Some(id)).await?;
         let batch = vec![self.new_record(8)];
         let call = self.begin_produce(&batch, Acks::All, false);
-        let data = PartitionProduceData::default()
-            .with_index(self.target.index)
-            .with_records(Some(records::encode(batch, Sequence::NONE)?));
-        let topic = TopicProduceData::default().with_name(text(&self.target.topic)).with_topic_id(id);
-        let request = ProduceRequest::default()
-            .with_acks(Acks::All as i16)
-            .with_timeout_ms(BROKER_TIMEOUT_MS)
-            .with_topic_data(vec![topic.with_partition_data(vec![data])]);
-        let written = self.client.ask(&leader.connection, &request).await.and_then(|reply| {
-            let written = only(only(reply.responses)?.partition_responses)?;
-            Error::check(written.error_code, None).map(|()| written.base_offset)
-        });
+        let written = produce(&self.client, &leader, &self.target, records::encode(batch, Sequence::NONE)?).await;
         match &written {
             Ok(offset) => self.end_ok(call, Some(*offset)),
             Err(error) => self.end_with_error(call, error, false),

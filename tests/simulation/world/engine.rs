@@ -164,10 +164,11 @@ impl World {
             if !served_before {
                 self.trace.note(format!("    {node:?} serves"));
                 self.news.borrow().announce(node, Event::Serves);
+                self.steps.borrow_mut().after_start(inspector, disk)?;
             }
             process.enter(|| self.news.borrow_mut().look_at(inspector));
-            for follower in self.steps.borrow_mut().after_step(inspector, disk)? {
-                self.news.borrow().announce(node, Event::Proposes(follower.into()));
+            for event in self.steps.borrow_mut().after_step(inspector, disk)? {
+                self.news.borrow().announce(node, event);
             }
         }
 

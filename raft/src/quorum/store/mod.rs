@@ -131,8 +131,9 @@ impl Store {
         &self.head.identity
     }
 
-    pub fn has_voted(&self) -> bool {
-        self.head.vote.is_some()
+    /// The term of its latest vote.
+    pub fn term(&self) -> Option<u64> {
+        self.head.vote.map(|vote| vote.leader_id.term)
     }
 
     pub fn start(self, disk: &Arc<dyn Disk>, tuning: &Tuning) -> (Log, Machine, Workers) {

@@ -4,12 +4,15 @@
 //! | Rule | Demands |
 //! |---|---|
 //! | `two controllers` | One Raft leader in each term. |
+//! | `forgotten vote` | The term of a node's saved vote never goes back, even at a restart. |
 //! | `states differ` | Nodes that have replayed as many entries hold the same state. |
 //! | `two leaders` | One run of one broker leads each leader epoch. |
 //! | `early commit` | The high watermark passes only what every electable replica has stored. |
 //! | `unsynced commit` | On a durable topic, their disks have really synced it. |
 //! | `incomplete replica` | Every member of the ISR and the ELR, and each proposed one, holds every committed record. |
-//! | `late admission` | No follower joins the ISR on a proposal that was made before it restarted. |
+//! | `late admission` | A follower joins the ISR only on a proposal made at that partition epoch, and since it started. |
+//! | `stale proposal` | The controller settles only a proposal that is open. |
+//! | `stale append` | A follower takes no record of an earlier epoch that its leader lacks. |
 //! | `forked commit` | No leader commits other records than those committed at the same offsets. |
 //! | `committed data cut` | No truncation removes a committed record. |
 //!
@@ -35,6 +38,8 @@ use crate::ReplicaView;
 #[derive(Default)]
 pub struct Step {
     pub leader: Option<Leader>,
+    /// The term of the vote on its disk.
+    pub term: Option<(Member, u64)>,
     /// How many entries it has replayed, and the hash of the result.
     pub replayed: Option<(u64, u64)>,
     pub image: Option<Arc<Image>>,
@@ -49,6 +54,7 @@ pub struct Step {
 #[derive(Default)]
 pub struct StepChecker {
     controllers: BTreeMap<u64, Member>,
+    terms: BTreeMap<Member, u64>,
     hashes: BTreeMap<u64, (NodeId, u64)>,
     images: BTreeMap<Version, (NodeId, Arc<Image>)>,
     /// The newest that any node has shown.
@@ -62,6 +68,7 @@ impl StepChecker {
     /// Steps come in the order in which they happened.
     pub fn check(&mut self, node: NodeId, step: Step) -> Result<(), Violation> {
         step.leader.map_or(Ok(()), |leader| self.note_controller(leader))?;
+        step.term.map_or(Ok(()), |(member, term)| self.note_term(member, term))?;
         step.replayed.map_or(Ok(()), |(applied, hash)| self.note_state(node, applied, hash))?;
         let mut changed = step.image.map_or(Ok(Vec::new()), |image| self.note_image(node, image))?;
         if step.broker_epoch.is_some_and(|epoch| self.runs.insert(node, epoch) != Some(epoch)) {
@@ -84,6 +91,13 @@ impl StepChecker {
     fn note_controller(&mut self, Leader { member, term }: Leader) -> Result<(), Violation> {
         let first = *self.controllers.entry(term).or_insert(member);
         demand(first == member, || format!("two controllers: {first} and {member} both lead term {term}"))
+    }
+
+    fn note_term(&mut self, member: Member, term: u64) -> Result<(), Violation> {
+        let before = self.terms.insert(member, term).unwrap_or(0);
+        demand(term >= before, || {
+            format!("forgotten vote: {member} voted in term {before}, and is back in term {term}")
+        })
     }
 
     fn note_state(&mut self, node: NodeId, applied: u64, hash: u64) -> Result<(), Violation> {
@@ -113,7 +127,7 @@ impl StepChecker {
         let (Some(topic), Some(partition)) = (image.topic(id.topic), self.partitions.get_mut(&id)) else {
             return Ok(());
         };
-        let state = &*topic.partitions[&id.index];
+        let state = &topic.partitions[&id.index];
         let assignment = Assignment { image, state, runs, allows_unclean: image.allows_unclean_election(topic) };
         partition.judge(&assignment).map_err(|Violation { summary, .. }| {
             Violation::new(format!("{summary}; {}-{} has {state}", topic.name, id.index))

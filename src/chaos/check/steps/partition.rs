@@ -1,9 +1,10 @@
 //! One partition: what its leaders have committed, and whether the replicas that may lead it hold that.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use logboom_raft::cluster::Partition;
-use logboom_raft::{BrokerEpoch, Image, NodeId, PartitionEpoch};
+use logboom_raft::{BrokerEpoch, Image, NodeId};
 use logboom_storage::{LeaderEpoch, LogEnd, Offset};
 
 use super::demand;
@@ -13,25 +14,40 @@ use crate::{Lineage, ReplicaView};
 /// What the newest image says, and which run of each broker the views are of.
 pub struct Assignment<'a> {
     pub image: &'a Image,
-    pub state: &'a Partition,
+    pub state: &'a Arc<Partition>,
     pub runs: &'a BTreeMap<NodeId, BrokerEpoch>,
     pub allows_unclean: bool,
+}
+
+impl Assignment<'_> {
+    /// Whether the broker has been seen since it last registered.
+    fn is_seen(&self, node: NodeId) -> bool {
+        self.runs.get(&node) == self.image.brokers.get(&node).map(|broker| &broker.epoch)
+    }
 }
 
 #[derive(Default)]
 pub struct PartitionChecker {
     /// `None` for one that closed in the middle of a step, so that nobody knows what it held by then.
     replicas: BTreeMap<NodeId, Option<Seen>>,
-    /// The replica that changed in this step, and what it had appended before.
-    changed: Option<(NodeId, Lineage)>,
+    /// The replica that changed in this step, and what it was before.
+    changed: Option<(NodeId, ReplicaView)>,
     leaders: BTreeMap<LeaderEpoch, (NodeId, BrokerEpoch)>,
     committed: Lineage,
     committed_in: LeaderEpoch,
     /// Where records may be lost by design, a deposed leader may go on committing some that its successor lacks.
     believed_from: LeaderEpoch,
     was_buffered: bool,
-    /// A proposed member that has restarted since, and what the proposal was based on.
-    restarted: Option<(NodeId, PartitionEpoch)>,
+    /// As last judged, if its leader was in sight.
+    asked: Option<Asked>,
+}
+
+/// A state of the partition, and what its leader has proposed on it.
+struct Asked {
+    state: Arc<Partition>,
+    is_open: bool,
+    /// Without those that have restarted since.
+    joining: Vec<NodeId>,
 }
 
 #[derive(Default)]
@@ -51,7 +67,7 @@ static EMPTY: Seen = Seen {
         high_watermark: Offset(0),
         stored: Offset(0),
         appended: Lineage { epochs: Vec::new(), end: Offset(0) },
-        expansion: None,
+        proposal: None,
     },
     synced: Offset(0),
 };
@@ -78,7 +94,7 @@ impl PartitionChecker {
             seen.synced = seen.synced.min(seen.view.appended.agrees_until(&view.appended)).max(view.start);
         }
         self.was_buffered |= !view.durable;
-        self.changed = Some((node, std::mem::replace(&mut seen.view, view).appended));
+        self.changed = Some((node, std::mem::replace(&mut seen.view, view)));
         true
     }
 
@@ -91,12 +107,13 @@ impl PartitionChecker {
     }
 
     pub fn judge(&mut self, assignment: &Assignment) -> Result<(), Violation> {
-        self.check_admission(assignment)?;
+        self.check_proposal(assignment)?;
         self.excuse_losses(assignment);
         let mut has_moved = false;
         if let Some((node, before)) = self.changed.take() {
             self.check_leader(node, assignment.runs[&node])?;
-            self.check_truncation(node, &before)?;
+            self.check_truncation(node, &before.appended)?;
+            self.check_append(node, &before, assignment)?;
             has_moved = !assignment.allows_unclean && self.note_commit(node)?;
         }
         self.electable(assignment).try_for_each(|(node, seen)| self.check_complete(node, seen, has_moved))
@@ -105,26 +122,47 @@ impl PartitionChecker {
     /// The members of the ISR and the ELR, and those that the controller would add if a proposal reached it now.
     /// Brokers that have not been seen since they last registered are left out.
     fn electable<'a>(&'a self, assignment: &'a Assignment) -> impl Iterator<Item = (NodeId, &'a Seen)> {
-        let Assignment { image, state, runs, .. } = assignment;
-        let is_seen = |&node: &&NodeId| runs.get(node) == image.brokers.get(node).map(|broker| &broker.epoch);
+        let Assignment { state, runs, .. } = assignment;
         let joining = self.proposed(state).filter(|(node, run)| runs.get(node) == Some(run)).map(|(node, _)| node);
-        let members = state.isr.iter().chain(&state.elr).chain(joining).filter(is_seen);
+        let members = state.isr.iter().chain(&state.elr).chain(joining).filter(|&&node| assignment.is_seen(node));
         members.filter_map(|&node| Some((node, self.replicas.get(&node).map_or(Some(&EMPTY), Option::as_ref)?)))
     }
 
     /// The followers that a leader has asked for, in a proposal that can still take effect.
     fn proposed<'a>(&'a self, state: &'a Partition) -> impl Iterator<Item = &'a (NodeId, BrokerEpoch)> {
-        let expansions = self.replicas.values().flatten().filter_map(|seen| seen.view.expansion.as_ref());
-        expansions.filter(|expansion| expansion.based_on == state.epoch).flat_map(|open| &open.joining)
+        let proposals = self.replicas.values().flatten().filter_map(|seen| seen.view.proposal.as_ref());
+        proposals.filter(|open| open.based_on == state.epoch).flat_map(|open| &open.joining)
     }
 
-    fn check_admission(&mut self, &Assignment { state, runs, .. }: &Assignment) -> Result<(), Violation> {
-        let restarted = self.proposed(state).find(|(node, run)| runs.get(node) > Some(run));
-        let restarted = restarted.map(|&(node, _)| (node, state.epoch));
-        let Some((node, based_on)) = std::mem::replace(&mut self.restarted, restarted) else { return Ok(()) };
-        let is_admitted = state.epoch.0 == based_on.0 + 1 && state.isr.contains(&node) && state.leader != Some(node);
-        demand(!is_admitted, || {
-            format!("late admission: broker {node} joined the ISR on what an earlier run had stored")
+    /// The replica that the controller has chosen to lead, unless it is out of sight.
+    fn leader(&self, assignment: &Assignment) -> Option<&ReplicaView> {
+        let leader = assignment.state.leader.filter(|&leader| assignment.is_seen(leader))?;
+        Some(&self.replicas.get(&leader)?.as_ref()?.view)
+    }
+
+    /// Within a leader epoch, only a proposal enlarges the ISR, or moves the partition's epoch and nothing else.
+    fn check_proposal(&mut self, assignment: &Assignment) -> Result<(), Violation> {
+        let &Assignment { state, runs, .. } = assignment;
+        let asked = self.leader(assignment).map(|leader| {
+            let is_open = leader.proposal.as_ref().is_some_and(|open| open.based_on == state.epoch);
+            let joining = self.proposed(state).filter(|(node, run)| runs.get(node) <= Some(run));
+            Asked { state: state.clone(), is_open, joining: joining.map(|&(node, _)| node).collect() }
+        });
+        let is_previous = |Asked { state: was, .. }: &Asked| {
+            (was.epoch.0 + 1, was.leader_epoch) == (state.epoch.0, state.leader_epoch)
+        };
+        let Some(Asked { state: was, is_open, joining }) =
+            std::mem::replace(&mut self.asked, asked).filter(is_previous)
+        else {
+            return Ok(());
+        };
+        for node in state.isr.iter().filter(|node| !was.isr.contains(node)) {
+            demand(joining.contains(node), || {
+                format!("late admission: broker {node} joined the ISR, with no open proposal for this run of it")
+            })?;
+        }
+        demand(is_open || **state != Partition { epoch: state.epoch, ..(*was).clone() }, || {
+            format!("stale proposal: one was settled at partition epoch {}, where the leader made none", was.epoch.0)
         })
     }
 
@@ -164,6 +202,17 @@ impl PartitionChecker {
         demand(cut_from >= had || view.leader_epoch < Some(self.committed_in), || {
             let now = &view.appended;
             format!("committed data cut: broker {node} went from {before} to {now}, though {committed} is committed")
+        })
+    }
+
+    /// A follower that changed epochs in this step may have appended before it did.
+    fn check_append(&self, node: NodeId, before: &ReplicaView, assignment: &Assignment) -> Result<(), Violation> {
+        let (view, epoch) = (self.view(node), Some(assignment.state.leader_epoch));
+        let (Some(leader), now) = (self.leader(assignment), &view.appended) else { return Ok(()) };
+        let has_grown = before.appended.agrees_until(now).max(view.start) < now.end;
+        let is_old = before.leader_epoch == epoch && now.epoch_at(now.end + -1) < epoch;
+        demand(!(has_grown && is_old) || leader.appended.agrees_until(now) == now.end, || {
+            format!("stale append: broker {node} went on to {now}, while its leader has {}", leader.appended)
         })
     }
 

@@ -4,7 +4,7 @@ use logboom_storage::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use super::*;
-use crate::{Expansion, Lineage};
+use crate::{Lineage, OpenProposal};
 
 const ID: PartitionId = PartitionId { topic: TopicId(Uuid::nil()), index: 0 };
 
@@ -107,6 +107,19 @@ fn a_term_has_one_controller() {
 }
 
 #[test]
+fn a_store_never_goes_back_a_term() {
+    let mut checker = StepChecker::default();
+    let mut show = |store, term| {
+        let member = Member { node: NodeId(1), store: Uuid::from_u128(store) };
+        checker.check(NodeId(1), Step { term: Some((member, term)), ..Step::default() })
+    };
+    show(1, 5).unwrap();
+    show(1, 5).unwrap();
+    show(2, 0).unwrap();
+    breaks("forgotten vote", show(1, 4));
+}
+
+#[test]
 fn equal_indexes_have_equal_states() {
     let mut checker = StepChecker::default();
     let mut replay =
@@ -148,7 +161,7 @@ fn an_epoch_is_led_by_one_run_of_one_broker() {
 fn the_high_watermark_waits_for_the_isr_and_the_elr() {
     let commit = |isr: &[i32], elr: &[i32]| {
         let mut rig = Rig::new(true);
-        rig.elect(1, 0, isr, elr)?;
+        rig.elect(1, 1, isr, elr)?;
         rig.follow(2, 0, "000")?;
         rig.show(3, ReplicaView { stored: Offset(2), ..rig.view(0, "000") }, true)?;
         rig.lead(1, 0, "000", 3)
@@ -165,8 +178,8 @@ fn the_high_watermark_waits_for_a_proposed_member_while_the_proposal_can_take_ef
         rig.elect(1, 0, &[1, 2], &[])?;
         rig.follow(2, 0, "000")?;
         let joining = vec![(NodeId(3), BrokerEpoch(run))];
-        let expansion = Some(Expansion { based_on: PartitionEpoch(based_on), joining });
-        rig.show(1, ReplicaView { leads: true, high_watermark: Offset(3), expansion, ..rig.view(0, "000") }, true)
+        let proposal = Some(OpenProposal { based_on: PartitionEpoch(based_on), joining });
+        rig.show(1, ReplicaView { leads: true, high_watermark: Offset(3), proposal, ..rig.view(0, "000") }, true)
     };
     commit(0, 1).unwrap();
     commit(1, 0).unwrap();
@@ -178,8 +191,8 @@ fn a_proposal_admits_only_the_run_that_it_names() {
     let settle = |restarts, isr: &[i32]| {
         let mut rig = Rig::new(true);
         rig.elect(1, 0, &[1, 2], &[])?;
-        let expansion = Some(Expansion { based_on: PartitionEpoch(1), joining: vec![(NodeId(3), BrokerEpoch(1))] });
-        rig.show(1, ReplicaView { leads: true, expansion, ..rig.view(0, "00") }, true)?;
+        let proposal = Some(OpenProposal { based_on: PartitionEpoch(1), joining: vec![(NodeId(3), BrokerEpoch(1))] });
+        rig.show(1, ReplicaView { leads: true, proposal, ..rig.view(0, "00") }, true)?;
         if restarts {
             rig.register(3);
             rig.follow(3, 0, "00")?;
@@ -189,6 +202,34 @@ fn a_proposal_admits_only_the_run_that_it_names() {
     settle(false, &[1, 2, 3]).unwrap();
     settle(true, &[1, 2]).unwrap();
     breaks("late admission", settle(true, &[1, 2, 3]));
+}
+
+#[test]
+fn a_proposal_is_settled_once() {
+    let repeat = |isr: &[i32]| {
+        let mut rig = Rig::new(true);
+        rig.elect(1, 0, &[1, 2], &[]).unwrap();
+        let proposal = Some(OpenProposal { based_on: PartitionEpoch(1), joining: vec![(NodeId(3), BrokerEpoch(1))] });
+        rig.show(1, ReplicaView { leads: true, proposal, ..rig.view(0, "00") }, true).unwrap();
+        rig.elect(1, 0, &[1, 2], &[]).unwrap();
+        rig.elect(1, 0, isr, &[])
+    };
+    repeat(&[1]).unwrap();
+    breaks("stale proposal", repeat(&[1, 2]));
+    breaks("late admission", repeat(&[1, 2, 3]));
+}
+
+#[test]
+fn a_follower_takes_old_records_only_from_its_leader() {
+    let append = |leaders_log| {
+        let mut rig = Rig::new(true);
+        rig.follow(2, 0, leaders_log)?;
+        rig.elect(2, 1, &[2, 3], &[])?;
+        rig.follow(3, 1, "00")?;
+        rig.follow(3, 1, "000")
+    };
+    append("000").unwrap();
+    breaks("stale append", append("00"));
 }
 
 #[test]
@@ -221,7 +262,7 @@ fn only_a_complete_replica_joins_the_isr() {
         rig.follow(2, 1, "001")?;
         rig.lead(1, 1, "001", 3)?;
         rig.follow(3, 1, log)?;
-        rig.elect(1, 1, &[1, 2, 3], &[])
+        rig.elect(1, 2, &[1, 2, 3], &[])
     };
     join("001").unwrap();
     breaks("incomplete replica", join("00"));
@@ -233,8 +274,8 @@ fn a_replica_that_lost_data_must_leave_when_it_registers() {
     let wipe = |isr: &[i32]| {
         let mut rig = Rig::new(true);
         rig.register(3);
-        rig.elect(1, 0, isr, &[])?;
-        rig.follow(3, 0, "")
+        rig.elect(1, 1, isr, &[])?;
+        rig.follow(3, 1, "")
     };
     wipe(&[1, 2]).unwrap();
     breaks("incomplete replica", wipe(&[1, 2, 3]));

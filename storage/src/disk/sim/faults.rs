@@ -19,6 +19,7 @@ impl SimDisk {
             state.process += 1;
             state.locks.clear();
             state.open.clear();
+            state.tree.abandon_unsynced();
             (state.freeze_at, state.stall_until) = (None, None);
             std::mem::take(&mut state.workers)
         };

@@ -113,6 +113,13 @@ impl SimDisk {
         self.0.lock().tree.synced_writes.replace(Vec::new()).unwrap_or_default()
     }
 
+    /// The files with changes that an earlier process made, and that a power cut could still undo.
+    pub fn abandoned_files(&self) -> Vec<PathBuf> {
+        let tree = &mut self.0.lock().tree;
+        let paths = tree.files().into_iter().map(|(path, _)| path);
+        paths.filter(|path| tree.find(path).is_ok_and(|inode| tree.abandoned.contains(&inode))).collect()
+    }
+
     pub fn written_bytes(&self) -> u64 {
         self.0.lock().written_bytes
     }
@@ -395,6 +402,17 @@ mod tests {
             outcomes.insert(bytes.iter().filter(|&&byte| byte == 7).count());
         }
         assert!(outcomes.contains(&0) && outcomes.contains(&2000) && outcomes.len() > 2, "{outcomes:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_a_killed_process_left_unsynced_is_abandoned_until_it_is_synced() {
+        let (disk, path) = (SimDisk::new(0), Path::new("/file"));
+        disk.create(path).await.unwrap().set_size(7).await.unwrap();
+        assert!(disk.abandoned_files().is_empty());
+        disk.kill();
+        assert_eq!(disk.abandoned_files(), [path]);
+        disk.open(path).await.unwrap().sync().await.unwrap();
+        assert!(disk.abandoned_files().is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -140,6 +140,8 @@ pub struct Tree {
     nodes: Vec<Node>,
     /// If set, it collects each write that a sync takes to the device.
     pub synced_writes: Option<Vec<Vec<u8>>>,
+    /// The files with changes that a process left unsynced when it ended, and that nobody has synced since.
+    pub abandoned: BTreeSet<Inode>,
 }
 
 fn names(path: &Path) -> impl Iterator<Item = &str> {
@@ -148,7 +150,7 @@ fn names(path: &Path) -> impl Iterator<Item = &str> {
 
 impl Tree {
     pub fn new() -> Tree {
-        Tree { nodes: vec![Node::Dir(Cached::new())], synced_writes: None }
+        Tree { nodes: vec![Node::Dir(Cached::new())], synced_writes: None, abandoned: BTreeSet::new() }
     }
 
     pub fn file(&mut self, inode: Inode) -> io::Result<&mut Cached<Vec<u8>>> {
@@ -247,6 +249,7 @@ impl Tree {
     }
 
     pub fn sync_one(&mut self, inode: Inode) {
+        self.abandoned.remove(&inode);
         match &mut self.nodes[inode] {
             Node::Dir(dir) => dir.sync(),
             Node::File(file) => {
@@ -260,7 +263,13 @@ impl Tree {
         }
     }
 
+    pub fn abandon_unsynced(&mut self) {
+        let is_unsynced = |&inode: &Inode| matches!(&self.nodes[inode], Node::File(file) if !file.unsynced.is_empty());
+        self.abandoned = (0..self.nodes.len()).filter(is_unsynced).collect();
+    }
+
     pub fn power_cut(&mut self, rng: &mut impl Rng) {
+        self.abandoned.clear();
         for node in &mut self.nodes {
             match node {
                 Node::File(file) => file.power_cut(rng),

@@ -7,13 +7,14 @@
 //! the other voters are a quorum, and then has only topics that commit on two replicas or more. Records that
 //! retention is removing are spared.
 
+mod ambushes;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -21,15 +22,12 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::fault::{Damage, Fault};
-use crate::news::Event;
-use crate::setup::Host;
+use crate::setup::{Host, topic_of_segment};
 use crate::world::World;
 
 const HOUR_MS: i64 = 3_600_000;
 /// How long it waits for something to happen that is worth striking at.
 const MAX_LURK: Duration = Duration::from_millis(600);
-/// How long a restarted follower is given to catch up and walk into an ambush.
-const MAX_AMBUSH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -48,7 +46,11 @@ enum Kind {
     OneWay,
     Flap,
     /// Strikes at a follower and its leader in the middle of an ISR change.
-    Ambush,
+    AmbushProposal,
+    /// Strikes at a leader, and at its successor as that takes over.
+    AmbushSuccession,
+    /// Strikes at the controller, and at a voter in the election that follows.
+    AmbushVote,
     CutClients,
     Delay,
     Reset,
@@ -75,7 +77,9 @@ const WEIGHTS: &[(Kind, u32)] = &[
     (Kind::CutLink, 2),
     (Kind::OneWay, 3),
     (Kind::Flap, 2),
-    (Kind::Ambush, 6),
+    (Kind::AmbushProposal, 6),
+    (Kind::AmbushSuccession, 4),
+    (Kind::AmbushVote, 2),
     (Kind::CutClients, 1),
     (Kind::Delay, 2),
     (Kind::Reset, 3),
@@ -236,7 +240,9 @@ impl Nemesis {
                 let far = if self.rng.random() { others } else { vec![other] };
                 return self.flap(Fault::Split(vec![target], far), lasts);
             }
-            Kind::Ambush => return self.ambush(fragile),
+            Kind::AmbushProposal => return self.ambush_proposal(fragile),
+            Kind::AmbushSuccession => return self.ambush_succession(target),
+            Kind::AmbushVote => return self.ambush_vote(),
             Kind::CutClients => Fault::Split(vec![Host::CLIENTS], vec![target]),
             Kind::Delay => Fault::Delay(from, to, self.millis(&[20..=200, 200..=1500])),
             // What the cut held back is lost with its connections.
@@ -287,56 +293,7 @@ impl Nemesis {
 
     /// Each replica trims at its own segments' ends, so the others may drop those records before they are asked.
     fn may_be_the_last_copy(&self, file: &Path) -> bool {
-        let topic = file.parent().and_then(|dir| Some(dir.file_name()?.to_str()?.rsplit_once('-')?.0));
-        let image = self.world.image();
-        let topic = topic.and_then(|name| image.topic_named(name));
-        file.extension() == Some("log".as_ref())
-            && topic.is_some_and(|topic| topic.configs.contains_key("retention.bytes"))
-    }
-
-    /// Restarts a follower. The moment that a leader asks to have it back in the ISR, holds up either the request
-    /// while the follower loses what it had, or the answer while the follower stalls.
-    fn ambush(&mut self, follower: Host) {
-        // A leader that the controller does not hear for a second is fenced, which voids its request.
-        let (world, is_request_held, held) = (self.world.clone(), self.rng.random(), self.millis(&[600..=900]));
-        let (blow, lasts) = match is_request_held {
-            false => (Fault::StalledDisk(follower), held),
-            true if self.bad_disk == Some(follower) => (Fault::Wipe(follower), self.millis(&[1..=30])),
-            true => (Fault::PowerCut(follower), self.millis(&[1..=30])),
-        };
-        self.in_force.spawn_local(async move {
-            world.suffer(Fault::Kill(follower), held / 4).await;
-            let mut events = world.events();
-            let proposal = async {
-                loop {
-                    if let Ok((leader, event)) = events.recv().await
-                        && event == Event::Proposes(follower)
-                        && let Some(controller) = world.controller().filter(|&controller| controller != leader)
-                    {
-                        return (vec![leader], vec![controller]);
-                    }
-                }
-            };
-            let Ok((leader, controller)) = timeout(MAX_AMBUSH, proposal).await else { return };
-            let (from, to) = if is_request_held { (leader, controller) } else { (controller, leader) };
-            tokio::join!(biased; world.suffer(Fault::OneWay(from, to), held), world.suffer(blow, lasts));
-        });
-    }
-
-    /// Has some voters miss entries, and then leaves them alone with a wiped one, which must not help them to lead.
-    fn wipe_a_witness(&mut self) {
-        let Some(witness) = self.bad_disk else { return };
-        let (world, missed, alone) = (self.world.clone(), self.millis(&[300..=1000]), self.millis(&[1500..=3000]));
-        let mut behind: Vec<Host> = (1..=world.setup.voters).map(Host).filter(|&voter| voter != witness).collect();
-        behind.shuffle(&mut self.rng);
-        let ahead = behind.split_off(behind.len() / 2);
-        self.in_force.spawn_local(async move {
-            let kill = |voters: Vec<Host>, lasts| {
-                join_all(voters.into_iter().map(|voter| world.suffer(Fault::Kill(voter), lasts)))
-            };
-            kill(behind, missed).await;
-            tokio::join!(biased; kill(ahead, alone), world.suffer(Fault::Wipe(witness), Duration::from_millis(1)));
-        });
+        topic_of_segment(&self.world.image(), file).is_some_and(|topic| topic.configs.contains_key("retention.bytes"))
     }
 
     fn hold(&mut self, fault: Fault, lasts: Duration) {
