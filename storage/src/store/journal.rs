@@ -186,7 +186,8 @@ impl Journal {
         let (file, size) = &mut self.files[self.lap.file()];
         let end = self.position + self.frame.len().next_multiple_of(BLOCK_BYTES) as u64;
         let mut padded_end = end;
-        if end > *size {
+        // A block always follows the last frame, so that a file which is cut between two frames shows it.
+        if end >= *size {
             *size = end + end.min(MAX_GROWTH_BYTES);
             padded_end = *size;
         }
@@ -204,7 +205,7 @@ impl Journal {
 #[derive(PartialEq)]
 pub enum Replayed {
     Whole,
-    /// The last frame was begun and is bad.
+    /// The last frame was begun and is bad, or the file ends where another may have been.
     Torn,
     /// A bad frame lies before a good one, or a file has shrunk.
     Damaged,
@@ -233,6 +234,7 @@ pub async fn replay(
             if let Some((sequence, mut entries)) = lap.parse(&rest) {
                 size = (HEADER_BYTES + entries.len()).next_multiple_of(BLOCK_BYTES);
                 intact &= sequence == expected;
+                torn |= rest.len() < size + BLOCK_BYTES;
                 expected = sequence + 1;
                 while !entries.is_empty() {
                     let (entry, batches) = split_entry(&mut entries).ok_or_else(|| {

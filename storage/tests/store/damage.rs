@@ -190,6 +190,20 @@ async fn a_rotten_last_frame_does_not_cost_the_records_that_reached_their_segmen
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_shortening_of_the_journal_costs_a_record_unreported() {
+    for size in (0..6 * 4096).step_by(512) {
+        let disk = SimDisk::new(0);
+        let rig = Rig::open(&disk).await;
+        rig.write(&mut rig.create(1, LogConfig::default()), 0..6).await;
+        disk.power_cut();
+        disk.shorten(&path("journal.1"), size);
+        let opened = Store::open(std::sync::Arc::new(disk), path(""), StoreOptions::default()).await.unwrap();
+        // Cut to less than a block, it has lost the log itself, and the store takes a new id.
+        assert!(!opened.losses.is_empty() || opened.torn || size < 4096, "cut to {size} bytes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_emptied_journal_is_damage() {
     let disk = SimDisk::new(0);
     let rig = Rig::open(&disk).await;

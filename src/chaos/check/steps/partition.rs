@@ -198,7 +198,8 @@ impl PartitionChecker {
     fn check_truncation(&self, node: NodeId, before: &Lineage) -> Result<(), Violation> {
         let (view, committed) = (self.view(node), &self.committed);
         let cut_from = before.agrees_until(&view.appended).max(view.start).max(committed.known_from());
-        let had = before.agrees_until(committed);
+        // An empty log need not be at offset 0.
+        let had = if before.epochs.is_empty() { cut_from } else { before.agrees_until(committed) };
         demand(cut_from >= had || view.leader_epoch < Some(self.committed_in), || {
             let now = &view.appended;
             format!("committed data cut: broker {node} went from {before} to {now}, though {committed} is committed")
