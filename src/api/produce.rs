@@ -166,6 +166,12 @@ impl From<AppendError> for Failure {
             AppendError::Sequence(error @ SequenceError::StaleEpoch { .. }) => {
                 Failure::new(ResponseError::InvalidProducerEpoch, error)
             }
+            AppendError::Sequence(error @ SequenceError::InTransaction { .. }) => {
+                Failure::new(ResponseError::InvalidTxnState, error)
+            }
+            AppendError::Sequence(error @ SequenceError::StaleMarker { .. }) => {
+                Failure::new(ResponseError::TransactionCoordinatorFenced, error)
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use logboom_raft::NodeId;
 use logboom_raft::cluster::{HandoverReason, Partition, Proposal, ProposedChange};
-use logboom_storage::{Appended, LeaderEpoch, Log, Offset, SequenceError, Timestamp, ValidBatch};
+use logboom_storage::{Appended, LeaderEpoch, Log, Marker, MarkerSource, Offset, SequenceError, Timestamp, ValidBatch};
 
 use super::inspect::OpenProposal;
 use super::link::Links;
@@ -138,21 +138,40 @@ impl Leader {
         acks: Acks,
         now: Timestamp,
     ) -> Result<Accepted, AppendError> {
+        self.write(log, acks, |log, epoch| log.append_as_leader(batch, epoch, now))
+    }
+
+    /// Ends a transaction in this partition. The wait, if there is one, ends when the marker is committed.
+    pub fn append_marker(
+        &mut self,
+        log: &mut Log,
+        marker: Marker,
+        source: MarkerSource,
+        now: Timestamp,
+    ) -> Result<Option<Wait>, AppendError> {
+        Ok(self.write(log, Acks::All, |log, epoch| log.append_marker(marker, source, epoch, now))?.safe)
+    }
+
+    fn write(
+        &mut self,
+        log: &mut Log,
+        acks: Acks,
+        append: impl FnOnce(&mut Log, LeaderEpoch) -> Result<Appended, SequenceError>,
+    ) -> Result<Accepted, AppendError> {
         if self.handover.is_some() {
             return Err(AppendError::NotLeader);
         }
         if acks == Acks::All && self.is_below_min_isr() {
             return Err(AppendError::NotEnoughReplicas { isr: self.state.isr.len(), min_isr: self.min_isr });
         }
-        let (base, end, timestamp) =
-            match log.append_as_leader(batch, self.epoch(), now).map_err(AppendError::Sequence)? {
-                Appended::New(batch) => {
-                    self.followers.iter_mut().for_each(|follower| follower.appended(log, &batch));
-                    (batch.base_offset(), batch.end_offset(), batch.max_timestamp())
-                }
-                // The first copy may still be on its way to the followers, so its retry waits as it did.
-                Appended::Duplicate { base, end, timestamp } => (base, end, timestamp),
-            };
+        let (base, end, timestamp) = match append(log, self.epoch()).map_err(AppendError::Sequence)? {
+            Appended::New(batch) => {
+                self.followers.iter_mut().for_each(|follower| follower.appended(log, &batch));
+                (batch.base_offset(), batch.end_offset(), batch.max_timestamp())
+            }
+            // The first copy may still be on its way to the followers, so its retry waits as it did.
+            Appended::Duplicate { base, end, timestamp } => (base, end, timestamp),
+        };
         let safe = match acks {
             Acks::Leader if end > log.stored() => Some(self.storing.add(end)),
             Acks::All if end > log.committed() => Some(self.committing.add(end)),

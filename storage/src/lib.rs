@@ -29,11 +29,15 @@ mod store;
 mod synced_log;
 
 pub use batch::{
-    Batch, BatchBuilder, BatchError, BatchRules, Compression, Content, Headers, Record, Records, ValidBatch,
+    Batch, BatchBuilder, BatchError, BatchRules, Compression, Content, Headers, Marker, Outcome, Record, Records,
+    ValidBatch,
 };
 pub use config::{LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
-pub use log::{Appended, Finding, Found, Hole, Inspection, Log, LogOrigin, PendingRead, Read, SequenceError};
+pub use log::{
+    AbortedIndex, Appended, Finding, Found, Hole, Inspection, Log, LogOrigin, MarkerSource, PendingRead, ProducerState,
+    Read, SequenceError, Transaction,
+};
 pub use loss::{Loss, LossKind};
 pub use segment::ReadError;
 pub use store::{Events, Opened, Store, StoreError, Suspects};

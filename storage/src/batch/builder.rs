@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{
     ATTRIBUTES, BASE_SEQUENCE, BASE_TIMESTAMP, Batch, CODEC, Compression, FORMAT, LAST_OFFSET_DELTA, MAGIC,
-    MAX_TIMESTAMP, PRODUCER_EPOCH, PRODUCER_ID, RECORD_COUNT,
+    MAX_TIMESTAMP, PRODUCER_EPOCH, PRODUCER_ID, RECORD_COUNT, TRANSACTIONAL,
 };
 use crate::{LeaderEpoch, Offset, Timestamp};
 
@@ -57,6 +57,11 @@ impl BatchBuilder {
     /// Marks the batch as an idempotent producer's.
     pub fn set_producer(&mut self, id: i64, epoch: i16, base_sequence: i32) {
         self.batch.set_producer(id, epoch, base_sequence);
+    }
+
+    /// Marks the batch as part of its producer's transaction.
+    pub fn set_transactional(&mut self) {
+        self.batch.set(ATTRIBUTES, TRANSACTIONAL.to_be_bytes());
     }
 
     pub fn reserve(&mut self, bytes: usize) {

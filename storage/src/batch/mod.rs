@@ -5,6 +5,7 @@
 
 mod builder;
 mod compression;
+mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use crate::{LeaderEpoch, Offset, Timestamp};
 
 pub use builder::{BatchBuilder, Content};
 pub use compression::Compression;
+pub use marker::{Marker, Outcome};
 pub use record::{Headers, Record, Records};
 pub use validate::{BatchRules, ValidBatch};
 

@@ -3,6 +3,7 @@
 //! The owner calls these methods under a lock, so none of them waits or makes a system call. A change takes effect in
 //! memory at once and is queued for the committer, which makes the same changes on disk in the same order.
 
+mod aborted;
 mod epochs;
 mod inspection;
 mod producers;
@@ -10,16 +11,18 @@ mod read;
 mod retention;
 mod shared;
 mod summary;
+mod transactions;
 
 use std::sync::Arc;
 
 use crate::store::{Change, LogKey, Store};
 use crate::{Batch, LeaderEpoch, LogConfig, LogEnd, Offset, PartitionId, Timestamp, ValidBatch};
 
+pub use aborted::{AbortedIndex, Transaction};
 pub(crate) use epochs::Epochs;
 pub use inspection::{Finding, Hole, Inspection};
-pub use producers::SequenceError;
 pub(crate) use producers::UNKNOWN_TIME;
+pub use producers::{MarkerSource, ProducerState, SequenceError};
 pub use read::{Found, PendingRead, Read};
 pub(crate) use shared::{Shared, View};
 pub use summary::LogOrigin;
@@ -54,8 +57,9 @@ impl std::fmt::Display for Log {
 }
 
 impl Log {
-    pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, summary: Summary) -> Log {
+    pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, mut summary: Summary) -> Log {
         let committed = shared.view.lock().committed;
+        summary.transactions.settle(committed);
         Log { store, key, shared, config, summary, committed }
     }
 
@@ -97,6 +101,7 @@ impl Log {
         let committed = committed.clamp(self.summary.start, self.summary.end);
         if committed != self.committed {
             self.committed = committed;
+            self.summary.transactions.settle(committed);
             self.shared.view.lock().committed = committed;
         }
     }
@@ -118,7 +123,7 @@ impl Log {
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<Appended, SequenceError> {
-        if let Some(original) = self.summary.producers.check(&batch)? {
+        if let Some(original) = self.summary.producers.check(&batch, &self.summary.transactions)? {
             return Ok(Appended::Duplicate { base: original.base, end: original.end, timestamp: original.timestamp });
         }
         batch.assign(self.summary.end, epoch);

@@ -16,7 +16,7 @@ impl Log {
     /// The new start is durable after the next commit, and the files go after the next checkpoint.
     pub fn enforce_retention(&mut self, now: Timestamp, producer_expiry_ms: i64) {
         let cutoff = Timestamp(now.0.saturating_sub(producer_expiry_ms));
-        if self.summary.producers.expire(now, cutoff) {
+        if self.summary.expire_producers(now, cutoff) {
             self.queue(Change::ExpireProducers { now, cutoff });
         }
 

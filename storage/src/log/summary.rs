@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::epochs::Epochs;
 use super::producers::Producers;
+use super::transactions::Transactions;
 use crate::{Batch, LogEnd, Offset, Timestamp};
 
 /// A [`Log`](super::Log) has one for what was appended, and the disk's side has another for what it has taken over.
@@ -14,6 +15,7 @@ pub struct Summary {
     pub end: Offset,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 /// What a replica must know of the records before a log's start to begin there. The default begins at offset 0.
@@ -33,25 +35,40 @@ impl Summary {
 
     pub fn append(&mut self, batch: &Batch, now: Timestamp) {
         self.epochs.append(batch.leader_epoch(), batch.base_offset());
-        self.producers.append(batch, now);
+        if let Some(marker) = batch.marker() {
+            self.producers.append_marker(marker, batch, now);
+            self.transactions.append_marker(marker, batch.base_offset());
+        } else if !batch.is_control() {
+            self.producers.append_data(batch, now);
+            self.transactions.append_data(batch);
+        }
         self.end = batch.end_offset();
     }
 
     pub fn truncate(&mut self, end: Offset) {
         self.epochs.truncate(end);
-        self.producers.truncate(end);
+        self.transactions.truncate(end);
+        self.producers.truncate(end, &self.transactions);
         (self.start, self.end) = (self.start.min(end), end);
     }
 
     /// Moves the start up. Producer state outlives its records.
     pub fn trim(&mut self, start: Offset) {
         self.epochs.trim(start);
+        self.transactions.forget_aborted(start);
         self.start = start;
+    }
+
+    /// Says whether anything changed.
+    pub fn expire_producers(&mut self, now: Timestamp, cutoff: Timestamp) -> bool {
+        self.producers.expire(now, cutoff, &self.transactions)
     }
 
     pub fn origin(&self) -> LogOrigin {
         let mut epochs = self.epochs.clone();
         epochs.truncate(self.start);
-        LogOrigin(Summary { start: self.start, end: self.start, epochs, producers: self.producers.as_of(self.start) })
+        let transactions = self.transactions.as_of(self.start);
+        let producers = self.producers.as_of(self.start, &transactions);
+        LogOrigin(Summary { start: self.start, end: self.start, epochs, producers, transactions })
     }
 }

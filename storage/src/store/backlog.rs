@@ -27,7 +27,9 @@ pub fn is_slow(log: &LogWriter, change: &Change) -> bool {
         Change::Truncate(_) | Change::Reset(_) => true,
         Change::Remove { .. } => log.recorded,
         Change::Configure(config) => log.buffered && config.durable,
-        Change::Append { .. } | Change::Trim(_) | Change::ExpireProducers { .. } => false,
+        Change::Append { .. } | Change::Trim(_) | Change::ExpireProducers { .. } | Change::ForgetAborted { .. } => {
+            false
+        }
     }
 }
 

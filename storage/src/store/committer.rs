@@ -195,7 +195,8 @@ impl Committer {
                 self.journal.add(&Entry::Trimmed { key, start });
                 self.schedule.wanted = true;
             }
-            Change::ExpireProducers { now, cutoff } => drop(log.summary.producers.expire(now, cutoff)),
+            Change::ExpireProducers { now, cutoff } => drop(log.summary.expire_producers(now, cutoff)),
+            Change::ForgetAborted { before } => log.summary.transactions.forget_aborted(before),
             Change::Remove { set_aside } => self.remove(key, set_aside).await?,
         }
         Ok(())

@@ -306,6 +306,7 @@ impl LogWriter {
             self.committed = view.committed.min(self.summary.end);
         }
         drop(view);
+        self.summary.transactions.settle(self.committed);
         Snapshot {
             summary: self.summary.clone(),
             segments: self.segments.list[self.segments.count_before(self.summary.start)..].to_vec(),

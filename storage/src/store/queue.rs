@@ -53,6 +53,7 @@ pub enum Change {
     Reset(Box<Summary>),
     Trim(Offset),
     ExpireProducers { now: Timestamp, cutoff: Timestamp },
+    ForgetAborted { before: Offset },
     Remove { set_aside: bool },
 }
 

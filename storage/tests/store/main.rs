@@ -9,3 +9,4 @@ mod model;
 mod repair;
 mod restarts;
 mod rig;
+mod transactions;
