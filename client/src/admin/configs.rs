@@ -1,21 +1,30 @@
-//! The configs of topics and brokers.
+//! The configs of topics, brokers and groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::join_all;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use kafka_protocol::messages::{
+    ApiKey, DescribeConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
+};
 use kafka_protocol::protocol::StrBytes;
 use serde::Serialize;
 
-use super::{Admin, Each, spread};
+use super::routes::scatter;
+use super::{Admin, Each};
 use crate::{Connection, Error, text};
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+const TOPIC: i8 = ResourceKind::Topic as i8;
+const BROKER: i8 = ResourceKind::Broker as i8;
+const GROUP: i8 = ResourceKind::Group as i8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResourceKind {
+    Topic = 2,
+    Broker = 4,
+    Group = 32,
+}
 
 /// Something that has configs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +33,8 @@ pub enum Resource {
     Broker(i32),
     /// What holds for each broker that is not told otherwise.
     BrokerDefaults,
+    /// It need not exist yet.
+    Group(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -50,6 +61,7 @@ pub struct Synonym {
 #[serde(rename_all = "snake_case")]
 pub enum ConfigSource {
     Topic,
+    Group,
     Broker,
     BrokerDefaults,
     /// What the broker was started with.
@@ -106,6 +118,22 @@ impl Admin {
         .await
     }
 
+    /// Every topic, every live broker, or the groups that have configs of their own. It needs Kafka 4.1.
+    pub async fn list_config_resources(&self, kind: ResourceKind) -> Result<BTreeSet<Resource>, Error> {
+        let request = &ListConfigResourcesRequest::default().with_resource_types(vec![kind as i8]);
+        let ask = || async move {
+            let broker = self.client.any().await?;
+            // The first version lists nothing but subscriptions to client metrics.
+            if broker.versions::<ListConfigResourcesRequest>()?.max == 0 {
+                return Err(Error::Unsupported { address: broker.address().clone(), api: ApiKey::ListConfigResources });
+            }
+            let reply = self.client.ask(&broker, request).await?;
+            Error::check(reply.error_code, None).map(|()| reply.config_resources)
+        };
+        let listed = self.client.retrying(ask).await?;
+        Ok(listed.iter().map(|told| Resource::from_wire(told.resource_type, &told.resource_name)).collect())
+    }
+
     /// Only a broker itself knows its own configs. Any broker knows the rest.
     async fn each_at_its_broker<T, F>(
         &self,
@@ -115,31 +143,10 @@ impl Admin {
     where
         F: Future<Output = Result<Each<Resource, T>, Error>>,
     {
-        let at = async |owner: Option<i32>, resources: Vec<Resource>| {
-            let broker = match owner {
-                None => self.client.any().await?,
-                Some(id) => self.client.broker(id).await.map_err(|error| match error.code() {
-                    Some(code @ ResponseError::LeaderNotAvailable) => {
-                        Error::Refused { code, message: Some(format!("No live broker has the id {id}.")) }
-                    }
-                    _ => error,
-                })?,
-            };
-            attempt(broker, resources).await
-        };
-        let at = &at;
-        self.each(resources, |resources| async move {
-            let mut by_owner = BTreeMap::<_, Vec<_>>::new();
-            for resource in resources {
-                let owner = if let Resource::Broker(id) = resource { Some(id) } else { None };
-                by_owner.entry(owner).or_default().push(resource);
-            }
-            let asked = by_owner
-                .into_iter()
-                .map(|(owner, resources)| async move { spread(&resources, at(owner, resources.clone()).await) });
-            Ok(join_all(asked).await.into_iter().flatten().collect())
-        })
-        .await
+        let attempt = &attempt;
+        let owner = |resource: &Resource| Ok(if let Resource::Broker(id) = resource { Some(*id) } else { None });
+        let at = move |owner, resources| async move { attempt(self.broker_or_any(owner).await?, resources).await };
+        self.each(resources, |resources| async move { Ok(scatter(resources, owner, at).await) }).await
     }
 }
 
@@ -149,12 +156,14 @@ impl Resource {
             Resource::Topic(name) => (TOPIC, text(name)),
             Resource::Broker(id) => (BROKER, id.to_string().into()),
             Resource::BrokerDefaults => (BROKER, StrBytes::new()),
+            Resource::Group(id) => (GROUP, text(id)),
         }
     }
 
     fn from_wire(kind: i8, name: &str) -> Resource {
         match kind {
             TOPIC => Resource::Topic(name.to_owned()),
+            GROUP => Resource::Group(name.to_owned()),
             _ => name.parse().map_or(Resource::BrokerDefaults, Resource::Broker),
         }
     }
@@ -180,6 +189,7 @@ impl From<i8> for ConfigSource {
             3 => ConfigSource::BrokerDefaults,
             4 => ConfigSource::Static,
             5 => ConfigSource::Default,
+            8 => ConfigSource::Group,
             _ => ConfigSource::Unknown,
         }
     }

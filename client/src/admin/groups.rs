@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::try_join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::Assignment as Reconciled;
 use kafka_protocol::messages::{
@@ -61,15 +60,11 @@ pub struct MemberDescription {
 impl Admin {
     /// Each broker knows only its own groups, so this fails unless all of the live ones answer.
     pub async fn list_groups(&self) -> Result<BTreeMap<String, GroupListing>, Error> {
-        let attempt = || async {
-            let brokers = self.try_describe_cluster().await?.brokers.into_values();
-            try_join_all(brokers.map(|broker| self.groups_at(broker.address))).await
-        };
-        Ok(self.client.retrying(attempt).await?.into_iter().flatten().collect())
+        self.gather(|_, broker| self.groups_at(broker)).await
     }
 
-    async fn groups_at(&self, broker: Address) -> Result<Vec<(String, GroupListing)>, Error> {
-        let reply = self.client.ask(&self.client.connect(&broker).await?, &ListGroupsRequest::default()).await?;
+    async fn groups_at(&self, broker: Connection) -> Result<Vec<(String, GroupListing)>, Error> {
+        let reply = self.client.ask(&broker, &ListGroupsRequest::default()).await?;
         Error::check(reply.error_code, None)?;
         let groups = reply.groups.into_iter().map(|told| {
             let kind = if told.group_type.is_empty() { "classic".into() } else { told.group_type.to_lowercase() };

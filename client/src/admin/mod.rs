@@ -1,4 +1,4 @@
-//! Managing a cluster: its topics, configs, consumer groups and brokers.
+//! Managing a cluster: its topics, configs, groups, transactions and brokers.
 //!
 //! A call takes many items and gives a result for each, so one bad name spoils nothing else. Items that fail in a
 //! retriable way are tried again, for up to `default.api.timeout.ms`. If a reply is lost, the next attempt may find
@@ -19,24 +19,33 @@
 mod cluster;
 mod configs;
 mod describe_topics;
+mod features;
 mod groups;
 mod offsets;
+mod partitions;
+mod routes;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use cluster::{Broker, Cluster, Quorum, QuorumMember};
-pub use configs::{ConfigChange, ConfigEntry, ConfigSource, Resource, Synonym};
+pub use configs::{ConfigChange, ConfigEntry, ConfigSource, Resource, ResourceKind, Synonym};
 pub use describe_topics::{PartitionDescription, Reassignment, TopicDescription};
+pub use features::{FeatureChange, Features};
 use futures::{StreamExt, stream};
 pub use groups::{GroupDescription, GroupListing, MemberDescription};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::BrokerId;
+use kafka_protocol::messages::{BrokerId, TopicName};
+pub use partitions::{Election, LogDir, StoredReplica};
 pub use topics::{NewPartitions, NewTopic};
+pub use transactions::{Abort, ActiveProducer, TransactionDescription, TransactionFilter, TransactionListing};
 
 use crate::client::Retries;
 use crate::env::Env;
-use crate::{Client, ClientConfig, Error, known};
+use crate::error::only;
+use crate::metadata::by_topic;
+use crate::{Client, ClientConfig, Error, TopicPartition, known, text};
 
 /// Keeps a request well within what a broker takes, and a controller commits, at once.
 const MAX_ITEMS_IN_A_REQUEST: usize = 1000;
@@ -119,11 +128,27 @@ fn spread<K: Ord + Clone, T>(items: &[K], mut reply: Result<Each<K, T>, Error>) 
     items.iter().map(|item| (item.clone(), result(item))).collect()
 }
 
-/// A producer waits for a topic or a leader to appear. To an administrator, their absence is the answer.
+/// The result of a call about one item.
+pub fn single<K, T>(results: Each<K, T>) -> Result<T, Error> {
+    only(results.into_values().collect())?
+}
+
 fn may_pass(error: &Error) -> bool {
-    let is_absence =
-        matches!(error.code(), Some(ResponseError::UnknownTopicOrPartition | ResponseError::LeaderNotAvailable));
-    error.is_retriable() && !is_absence
+    use ResponseError::*;
+    match error.code() {
+        // A producer waits for a topic or a leader to appear. To an administrator, their absence is the answer.
+        Some(UnknownTopicOrPartition | LeaderNotAvailable) => false,
+        Some(ElectionNotNeeded | PreferredLeaderNotAvailable | EligibleLeadersNotAvailable) => false,
+        // The last transaction is still being ended.
+        Some(ConcurrentTransactions) => true,
+        _ => error.is_retriable(),
+    }
+}
+
+/// Partitions as most requests name them.
+fn indexes(partitions: &[TopicPartition]) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
+    let topics = by_topic(partitions.iter().map(|partition| (partition, partition.index)));
+    topics.into_iter().map(|(topic, indexes)| (text(topic), indexes))
 }
 
 fn owned(names: &[impl AsRef<str>]) -> Vec<String> {

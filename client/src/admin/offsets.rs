@@ -1,12 +1,12 @@
 //! The offsets of partitions and of groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::join_all;
-use kafka_protocol::ResponseError;
+use kafka_protocol::messages::OffsetDeleteRequest;
+use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 
-use super::{Admin, Each, owned, spread};
-use crate::{Committed, Error, Isolation, ListedOffset, Member, Position, TopicPartition};
+use super::{Admin, Each, indexes, owned, spread};
+use crate::{Committed, Error, Isolation, ListedOffset, Member, Position, TopicPartition, text};
 
 impl Admin {
     /// A search by time finds `None` if no record is that recent. A partition without a leader fails at once.
@@ -15,27 +15,14 @@ impl Admin {
         partitions: &[TopicPartition],
         position: Position,
     ) -> Each<TopicPartition, Option<ListedOffset>> {
-        self.each(partitions.to_vec(), |partitions| async move {
-            let topics: Vec<&str> = partitions.iter().map(|partition| partition.topic.as_str()).collect();
-            let metadata = self.client.metadata_of(topics).await?;
-            let route = |partition: &TopicPartition| -> Result<_, Error> {
-                let (_, state) = metadata.partition(partition)?;
-                Ok((state.leader.ok_or(ResponseError::LeaderNotAvailable)?, state.leader_epoch))
+        self.each_at_its_leader(partitions.to_vec(), |leader, partitions| async move {
+            let metadata = self.client.metadata();
+            let query = |partition| {
+                let epoch = metadata.partition(&partition).map_or(-1, |(_, state)| state.leader_epoch);
+                (partition, epoch, position)
             };
-            let (mut results, mut by_leader) = (Each::new(), BTreeMap::<_, Vec<_>>::new());
-            for partition in partitions {
-                match route(&partition) {
-                    Ok((leader, epoch)) => by_leader.entry(leader).or_default().push((partition, epoch, position)),
-                    Err(error) => drop(results.insert(partition, Err(error))),
-                }
-            }
-            let asked = by_leader.into_iter().map(|(leader, queries)| async move {
-                let reply = self.client.list_offsets_at(leader, &queries, Isolation::ReadUncommitted).await;
-                let partitions: Vec<_> = queries.into_iter().map(|(partition, ..)| partition).collect();
-                spread(&partitions, reply.map(Each::from_iter))
-            });
-            results.extend(join_all(asked).await.into_iter().flatten());
-            Ok(results)
+            let queries: Vec<_> = partitions.into_iter().map(query).collect();
+            Ok(Each::from_iter(self.client.list_offsets_at(leader, &queries, Isolation::ReadUncommitted).await?))
         })
         .await
     }
@@ -56,5 +43,31 @@ impl Admin {
                 .await
         })
         .await
+    }
+
+    /// The outer error is about the group. A topic that a member subscribes to fails with `GroupSubscribedToTopic`.
+    pub async fn delete_group_offsets(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+    ) -> Result<Each<TopicPartition, ()>, Error> {
+        let partitions = Vec::from_iter(BTreeSet::from_iter(partitions.iter().cloned()));
+        let topics = indexes(&partitions).map(|(topic, indexes)| {
+            let named = indexes.into_iter().map(|at| OffsetDeleteRequestPartition::default().with_partition_index(at));
+            OffsetDeleteRequestTopic::default().with_name(topic).with_partitions(named.collect())
+        });
+        let request = &OffsetDeleteRequest::default().with_group_id(text(group)).with_topics(topics.collect());
+        let ask = || async move {
+            let reply = self.client.ask(&self.client.coordinator(group).await?, request).await?;
+            Error::check(reply.error_code, None).map(|()| reply.topics)
+        };
+        let mut results = Each::new();
+        for topic in self.client.retrying(ask).await? {
+            for told in topic.partitions {
+                let deleted = Error::check(told.error_code, None);
+                results.insert(TopicPartition::new(topic.name.as_str(), told.partition_index), deleted);
+            }
+        }
+        Ok(spread(&partitions, Ok(results)))
     }
 }

@@ -10,8 +10,7 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use uuid::Uuid;
 
-use super::{Admin, Each, owned};
-use crate::error::only;
+use super::{Admin, Each, owned, single};
 use crate::{Client, Error, text};
 
 /// A topic to create. Whatever is left unsaid takes the cluster's default.
@@ -143,10 +142,6 @@ impl Client {
     pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
         single(Admin::from(self.clone()).delete_topics(&[topic]).await)
     }
-}
-
-fn single<T>(results: Each<String, T>) -> Result<T, Error> {
-    only(results.into_values().collect())?
 }
 
 fn broker_ids(brokers: &[i32]) -> Vec<BrokerId> {

@@ -7,11 +7,10 @@ use logboom_client::nearest;
 use serde::Serialize;
 
 /// Kafka's other entity types, each with what a broker needs for it.
-const NOT_YET: [(&str, &str); 6] = [
+const NOT_YET: [(&str, &str); 5] = [
     ("users", "users or quotas"),
     ("clients", "quotas"),
     ("ips", "quotas"),
-    ("groups", "configs for groups"),
     ("client-metrics", "client metrics"),
     ("broker-loggers", "way to change log levels while it runs"),
 ];
@@ -19,10 +18,10 @@ const NOT_YET: [(&str, &str); 6] = [
 #[derive(clap::Args)]
 #[command(next_help_heading = "Entity", about = None, long_about = None)]
 pub struct EntityArgs {
-    /// topics or brokers
+    /// topics, brokers or groups
     #[arg(long, value_name = "TYPE")]
     entity_type: Vec<String>,
-    /// A topic's name or a broker's id [default: describe them all]
+    /// A topic's name, or a broker's or a group's id [default: describe them all]
     #[arg(long, value_name = "NAME")]
     entity_name: Vec<String>,
     /// The defaults of all brokers
@@ -37,6 +36,9 @@ pub struct EntityArgs {
     /// Short for --entity-type brokers --entity-default
     #[arg(long)]
     broker_defaults: bool,
+    /// Short for --entity-type groups --entity-name ID
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
 
     #[arg(long, hide = true, num_args = 0..=1, alias = "user-defaults")]
     user: Option<Option<String>>,
@@ -44,8 +46,6 @@ pub struct EntityArgs {
     client: Option<Option<String>>,
     #[arg(long, hide = true, num_args = 0..=1, alias = "ip-defaults")]
     ip: Option<Option<String>>,
-    #[arg(long, hide = true)]
-    group: Option<String>,
     #[arg(long, hide = true)]
     client_metrics: Option<String>,
     #[arg(long, hide = true)]
@@ -59,20 +59,23 @@ pub enum Kind {
     Topic,
     #[display("broker")]
     Broker,
+    #[display("group")]
+    Group,
 }
 
 impl EntityArgs {
     /// No resource means all of the kind.
     pub fn chosen(&self) -> Result<(Kind, Option<Resource>)> {
         let kind = self.kind()?;
-        let names: Vec<_> = self.entity_name.iter().chain(&self.topic).chain(&self.broker).collect();
+        let names: Vec<_> = self.entity_name.iter().chain(&self.topic).chain(&self.broker).chain(&self.group).collect();
         let is_default = self.entity_default || self.broker_defaults;
         ensure!(names.len() + usize::from(is_default) <= 1, "name one entity at a time");
         let resource = match (kind, names.first()) {
-            (Kind::Topic, None) if is_default => bail!("topics take their defaults from --broker-defaults"),
             (Kind::Broker, None) if is_default => Some(Resource::BrokerDefaults),
+            (_, None) if is_default => bail!("{kind}s take their defaults from the brokers; use --broker-defaults"),
             (_, None) => None,
             (Kind::Topic, Some(name)) => Some(Resource::Topic(name.to_string())),
+            (Kind::Group, Some(id)) => Some(Resource::Group(id.to_string())),
             (Kind::Broker, Some(id)) => {
                 Some(Resource::Broker(id.parse().ok().with_context(|| format!("{id:?} is not a broker's id"))?))
             }
@@ -94,16 +97,17 @@ impl EntityArgs {
         let given = implied.iter().filter(|(_, is_given)| *is_given).map(|(name, _)| *name);
         let types: Vec<&str> = given.chain(self.entity_type.iter().map(String::as_str)).collect();
         if let Some((_, feature)) = NOT_YET.iter().find(|(name, _)| types.contains(name)) {
-            bail!("Logboom has no {feature} yet; only topics and brokers have configs");
+            bail!("Logboom has no {feature} yet; only topics, brokers and groups have configs");
         }
         match types[..] {
             ["topics"] => Ok(Kind::Topic),
             ["brokers"] => Ok(Kind::Broker),
+            ["groups"] => Ok(Kind::Group),
             [other] => {
-                let guess = nearest(other, implied.map(|(name, _)| name)).unwrap_or("topics or brokers");
+                let guess = nearest(other, implied.map(|(name, _)| name)).unwrap_or("topics, brokers or groups");
                 bail!("{other:?} is not an entity type; did you mean {guess}?")
             }
-            _ => bail!("give one of --entity-type, --topic, --broker and --broker-defaults"),
+            _ => bail!("give one of --entity-type, --topic, --broker, --broker-defaults and --group"),
         }
     }
 }
@@ -124,6 +128,7 @@ impl From<Resource> for Named {
             Resource::Topic(name) => Named { kind: Kind::Topic, name: Some(name) },
             Resource::Broker(id) => Named { kind: Kind::Broker, name: Some(id.to_string()) },
             Resource::BrokerDefaults => Named { kind: Kind::Broker, name: None },
+            Resource::Group(id) => Named { kind: Kind::Group, name: Some(id) },
         }
     }
 }

@@ -2,26 +2,27 @@
 
 mod entity;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgGroup;
 use entity::{EntityArgs, Kind, Named};
-use logboom_client::Admin;
-use logboom_client::admin::{ConfigChange, ConfigEntry, ConfigSource, Resource};
+use logboom_client::admin::{ConfigChange, ConfigEntry, ConfigSource, Resource, ResourceKind};
+use logboom_client::{Admin, Error};
 use serde::Serialize;
 
 use super::common::{ConnectArgs, OutputArgs, block_on, in_batches, java, joined, read_properties};
 
-/// Show or change the configs of topics and brokers.
+/// Show or change the configs of topics, brokers and groups.
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("action").required(true).args(["describe", "alter"])))]
 #[command(after_help = "Examples:
   logboom configs --describe --topic orders --all
   logboom configs --alter --entity-type topics --entity-name orders --add-config retention.ms=3600000
-  logboom configs --alter --broker-defaults --delete-config log.retention.ms")]
+  logboom configs --alter --broker-defaults --delete-config log.retention.ms
+  logboom configs --alter --group billing --add-config consumer.session.timeout.ms=50000")]
 pub struct Configs {
     /// Print the configs that are set on the entity itself
     #[arg(long)]
@@ -86,6 +87,17 @@ impl Configs {
                 let brokers = admin.describe_cluster().await?.brokers.into_keys();
                 brokers.map(Resource::Broker).chain([Resource::BrokerDefaults]).collect()
             }
+            Kind::Group => {
+                let (groups, configured) =
+                    tokio::join!(admin.list_groups(), admin.list_config_resources(ResourceKind::Group));
+                let mut resources = match configured {
+                    // Kafka 4.0 has configs for groups, and no list of them.
+                    Err(Error::Unsupported { .. }) => BTreeSet::new(),
+                    configured => configured?,
+                };
+                resources.extend(groups?.into_keys().map(Resource::Group));
+                resources.into_iter().collect()
+            }
         };
         let resources = match resource {
             Some(resource) if !self.all && !existing.contains(&resource) => {
@@ -103,6 +115,7 @@ impl Configs {
                 Resource::Topic(_) => ConfigSource::Topic,
                 Resource::Broker(_) => ConfigSource::Broker,
                 Resource::BrokerDefaults => ConfigSource::BrokerDefaults,
+                Resource::Group(_) => ConfigSource::Group,
             };
             let named = Named::from(resource);
             let mut configs = configs.map_err(|error| anyhow!("cannot describe {named}: {}", java::message(&error)))?;
@@ -185,6 +198,7 @@ impl Display for Described {
 fn label(source: ConfigSource) -> &'static str {
     match source {
         ConfigSource::Topic => "DYNAMIC_TOPIC_CONFIG",
+        ConfigSource::Group => "DYNAMIC_GROUP_CONFIG",
         ConfigSource::Broker => "DYNAMIC_BROKER_CONFIG",
         ConfigSource::BrokerDefaults => "DYNAMIC_DEFAULT_BROKER_CONFIG",
         ConfigSource::Static => "STATIC_BROKER_CONFIG",
