@@ -1,23 +1,20 @@
-//! Changes to configs, and the checks that every request which carries configs shares.
+//! What both requests that alter configs come down to.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use logboom_client::config::nearest;
-use logboom_raft::cluster::{self, ConfigScope, Configs, Refusal, Request};
-use logboom_raft::{Image, NodeId};
+use logboom_raft::Image;
+use logboom_raft::cluster::{ConfigScope, Configs, Refusal, Request};
 use tokio::time::Instant;
 
-use super::admin;
 use super::failure::Failure;
 use super::repeats::Repeats;
+use super::{admin, resource};
 use crate::broker::Broker;
-use crate::config::{Kind, SETTINGS, Setting, Source, items};
+use crate::config::{Kind, Source, items};
 
-pub const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 const TIMEOUT_MS: i32 = 10_000;
 
-/// One resource's changes, in the form that both requests come down to.
+/// One resource's changes.
 pub struct Alteration<'a> {
     pub resource: (i8, &'a StrBytes),
     /// Whether the configs that are not named go back to their defaults.
@@ -57,11 +54,17 @@ pub async fn alter_all(
 impl Alteration<'_> {
     /// Works out the new configs from the old, and starts over if someone else changes those first.
     async fn make(&self, broker: &Broker, validate_only: bool, deadline: Instant) -> Result<(), Failure> {
+        let (kind, name) = self.resource;
+        if kind == resource::TOPIC && name.is_empty() {
+            let why = "Name a topic. The defaults of topics are configs of the brokers.";
+            return Err(Failure::new(ResponseError::InvalidRequest, why));
+        }
         loop {
             let image = admin::current_image(broker, deadline).await?;
-            let scope = scope(&image, self.resource.0, self.resource.1)?;
-            let expected = image.configs(scope).cloned().unwrap_or_default();
-            let configs = self.applied_to(broker, &image, scope, &expected)?;
+            let scope = resource::scope(&image, kind, name)?;
+            let expected = image.configs(scope.clone()).cloned().unwrap_or_default();
+            let configs = self.applied_to(broker, &image, &scope, &expected)?;
+            resource::check_together(&broker.config, &image, &scope, &configs)?;
             if validate_only {
                 return Ok(());
             }
@@ -76,14 +79,13 @@ impl Alteration<'_> {
         &self,
         broker: &Broker,
         image: &Image,
-        scope: ConfigScope,
+        scope: &ConfigScope,
         old: &Configs,
     ) -> Result<Configs, Failure> {
         let repeats = Repeats::among(self.changes.iter().map(|&(name, ..)| name));
         let mut configs = if self.replaces { Configs::new() } else { old.clone() };
         for &(name, operation, value) in &self.changes {
             repeats.check(&name)?;
-            let setting = setting(scope, name)?;
             let value = match (operation, value) {
                 (Operation::Unknown, _) => {
                     return Err(Failure::new(ResponseError::InvalidRequest, "Unknown config operation."));
@@ -92,13 +94,14 @@ impl Alteration<'_> {
                     configs.remove(name.as_str());
                     continue;
                 }
-                (_, None) => return Err(lacks_value(ResponseError::InvalidRequest, name)),
+                (_, None) => return Err(resource::lacks_value(ResponseError::InvalidRequest, name)),
                 (Operation::Set, Some(value)) => value.to_string(),
-                (_, Some(_)) if !matches!(setting.kind, Kind::List | Kind::ListOf(_)) => {
-                    let why = format!("{name} is not a list, so it can only be set or deleted.");
-                    return Err(Failure::new(ResponseError::InvalidConfig, why));
-                }
                 (_, Some(value)) => {
+                    let is_list = |kind| matches!(kind, Kind::List | Kind::ListOf(_));
+                    let Some(setting) = resource::setting(scope, name)?.filter(|setting| is_list(setting.kind)) else {
+                        let why = format!("{name} is not a list, so it can only be set or deleted.");
+                        return Err(Failure::new(ResponseError::InvalidConfig, why));
+                    };
                     let inherited =
                         setting.values(&broker.config, image, None).find(|value| value.source != Source::Broker);
                     let current = old.get(name.as_str()).map(String::as_str).or(inherited.map(|value| value.text));
@@ -113,58 +116,8 @@ impl Alteration<'_> {
                     list.join(",")
                 }
             };
-            configs.insert(name.to_string(), check(setting, name, &value)?);
+            configs.insert(name.to_string(), resource::check(scope, name, &value)?);
         }
         Ok(configs)
     }
-}
-
-/// What a request's resource type and name refer to.
-pub fn scope(image: &Image, resource_type: i8, name: &str) -> Result<ConfigScope, Failure> {
-    let invalid = |why: String| Failure::new(ResponseError::InvalidRequest, why);
-    match resource_type {
-        TOPIC => {
-            cluster::check_topic_name(name)?;
-            Ok(ConfigScope::Topic(admin::topic_named(image, name)?.id))
-        }
-        BROKER if name.is_empty() => Ok(ConfigScope::Cluster),
-        BROKER => {
-            let id = name.parse().ok().map(NodeId).filter(|id| image.brokers.contains_key(id));
-            id.map(ConfigScope::Broker).ok_or_else(|| invalid(format!("No broker has the id {name:?}.")))
-        }
-        other => Err(invalid(format!("Only topics and brokers have configs, not resources of type {other}."))),
-    }
-}
-
-/// The setting that `name` means in `scope`, if it can be changed there.
-pub fn setting(scope: ConfigScope, name: &str) -> Result<&'static Setting, Failure> {
-    let (kind, setting) = match scope {
-        ConfigScope::Topic(_) => ("topic", Setting::of_topic(name)),
-        _ => ("broker", Setting::of_broker(name)),
-    };
-    let (code, why) = match setting {
-        None => {
-            let names = SETTINGS.iter().filter_map(|it| if kind == "topic" { it.topic } else { it.broker });
-            let hint = nearest(name, names).map(|real| format!("; did you mean {real}?")).unwrap_or_default();
-            (ResponseError::InvalidConfig, format!("Unknown {kind} config name: {name}{hint}"))
-        }
-        Some(setting) if setting.topic.is_none() => (
-            ResponseError::InvalidRequest,
-            format!("{name} cannot change while a broker runs; set it in the broker's file."),
-        ),
-        Some(setting) if setting.is_agreed() && matches!(scope, ConfigScope::Broker(_)) => (
-            ResponseError::InvalidConfig,
-            format!("{name} must be the same on every broker; set it for all, or on a topic."),
-        ),
-        Some(setting) => return Ok(setting),
-    };
-    Err(Failure::new(code, why))
-}
-
-pub fn check(setting: &Setting, name: &str, value: &str) -> Result<String, Failure> {
-    setting.check(name, value).map_err(|why| Failure::new(ResponseError::InvalidConfig, why))
-}
-
-pub fn lacks_value(code: ResponseError, name: &str) -> Failure {
-    Failure::new(code, format!("{name} needs a value, and was given null."))
 }

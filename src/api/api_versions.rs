@@ -1,15 +1,16 @@
-//! ApiVersions: what this broker serves.
+//! ApiVersions: what this broker serves, and the levels of the cluster's features.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::{Request, VersionRange};
+use logboom_raft::cluster::Feature;
 
 use super::{APIS, Context, text};
 
 const FIRST_WITH_SOFTWARE: i16 = 3;
-/// Kafka 4.4-IV2. Admin tools read the broker's release from it.
-const METADATA_VERSION: i16 = 33;
+/// Older clients fail on a feature whose least level is 0.
+const FIRST_WITH_LEVEL_ZERO: i16 = 4;
 
 pub async fn handle(context: &Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let refuse = |error: ResponseError| ApiVersionsResponse::default().with_error_code(error.code());
@@ -26,17 +27,21 @@ pub async fn handle(context: &Context, request: ApiVersionsRequest) -> ApiVersio
         _ => return refuse(ResponseError::RebootstrapRequired),
     }
 
-    let name = || text("metadata.version");
-    let supported =
-        SupportedFeatureKey::default().with_min_version(METADATA_VERSION).with_max_version(METADATA_VERSION);
-    let finalized = FinalizedFeatureKey::default()
-        .with_min_version_level(METADATA_VERSION)
-        .with_max_version_level(METADATA_VERSION);
+    let features = &context.broker.image().features;
+    let supported = Feature::ALL.into_iter().filter_map(|feature| {
+        let (min, max) = feature.supported().into_inner();
+        let key = SupportedFeatureKey::default().with_name(text(feature)).with_min_version(min).with_max_version(max);
+        (min > 0 || context.version >= FIRST_WITH_LEVEL_ZERO).then_some(key)
+    });
+    let finalized = Feature::ALL.into_iter().filter_map(|feature| {
+        let (key, level) = (FinalizedFeatureKey::default().with_name(text(feature)), features.level(feature));
+        (level > 0).then(|| key.with_min_version_level(level).with_max_version_level(level))
+    });
     ApiVersionsResponse::default()
         .with_api_keys(APIS.iter().map(advertise).collect())
-        .with_supported_features(vec![supported.with_name(name())])
-        .with_finalized_features_epoch(0)
-        .with_finalized_features(vec![finalized.with_name(name())])
+        .with_supported_features(supported.collect())
+        .with_finalized_features_epoch(features.epoch)
+        .with_finalized_features(finalized.collect())
 }
 
 /// The answer to a version of this request that is newer than the broker.

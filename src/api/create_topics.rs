@@ -11,7 +11,7 @@ use logboom_storage::TopicId;
 use super::admin;
 use super::failure::Failure;
 use super::repeats::Repeats;
-use super::{Context, alteration, describe_configs};
+use super::{Context, describe_configs, resource};
 use crate::broker::Broker;
 
 const DEFAULT: i32 = -1;
@@ -58,13 +58,13 @@ pub async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTo
 fn plan(broker: &Broker, image: &Image, topic: &CreatableTopic) -> Result<Plan, Failure> {
     cluster::check_topic_name(&topic.name)?;
     let id = broker.new_topic_id();
-    let mut configs = Configs::new();
+    let (scope, mut configs) = (ConfigScope::Topic(id), Configs::new());
     for config in &topic.configs {
         let value =
-            config.value.as_ref().ok_or_else(|| alteration::lacks_value(ResponseError::InvalidConfig, &config.name))?;
-        let setting = alteration::setting(ConfigScope::Topic(id), &config.name)?;
-        configs.insert(config.name.to_string(), alteration::check(setting, &config.name, value)?);
+            config.value.as_ref().ok_or_else(|| resource::lacks_value(ResponseError::InvalidConfig, &config.name))?;
+        configs.insert(config.name.to_string(), resource::check(&scope, &config.name, value)?);
     }
+    resource::check_together(&broker.config, image, &scope, &configs)?;
 
     let counts = (
         Some(topic.num_partitions).filter(|&n| n != DEFAULT),

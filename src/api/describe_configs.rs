@@ -1,4 +1,4 @@
-//! DescribeConfigs: every setting of a topic or a broker, with where its value comes from.
+//! DescribeConfigs: every setting of a topic, a broker or a group, with where its value comes from.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -8,8 +8,8 @@ use logboom_raft::Image;
 use logboom_raft::cluster::{self, ConfigScope, Configs, MIN_ISR};
 use rustc_hash::FxHashSet;
 
-use super::alteration::{TOPIC, scope};
 use super::failure::Failure;
+use super::resource::scope;
 use super::{Context, text};
 use crate::broker::Broker;
 use crate::config::{Kind, SETTINGS, Setting, Source, Value};
@@ -28,11 +28,8 @@ pub async fn handle(context: &Context, request: DescribeConfigsRequest) -> Descr
         if !request.include_synonyms {
             entries.iter_mut().for_each(|entry| entry.synonyms.clear());
         }
-        if request.include_documentation {
-            let setting = if asked.resource_type == TOPIC { Setting::of_topic } else { Setting::of_broker };
-            for entry in &mut entries {
-                entry.documentation = setting(&entry.name).map(|setting| text(setting.documentation()));
-            }
+        if !request.include_documentation {
+            entries.iter_mut().for_each(|entry| entry.documentation = None);
         }
         DescribeConfigsResult::default()
             .with_error_code(code)
@@ -56,6 +53,17 @@ fn describe(
             let replicas = topic.partition(0).map_or(1, |partition| partition.replicas.len());
             of_topic(broker, image, &topic.configs, replicas).collect()
         }
+        ConfigScope::Group(id) => {
+            let describe = |setting: &Setting| {
+                Some(entry(
+                    setting,
+                    setting.group?,
+                    setting.values(&broker.config, image, image.group_configs(&id)),
+                    None,
+                ))
+            };
+            SETTINGS.iter().filter_map(describe).collect()
+        }
         ConfigScope::Broker(id) if id == broker.id => {
             let replicas = broker.default_replication_factor(image) as usize;
             let describe = |(setting, name): (&Setting, &'static str)| {
@@ -68,7 +76,7 @@ fn describe(
                 };
                 entry(setting, name, setting.values(&broker.config, image, None), worked_out)
             };
-            of_broker.map(describe).collect()
+            of_broker.map(describe).chain(ignored(image, ConfigScope::Broker(id), Source::Broker)).collect()
         }
         ConfigScope::Broker(id) => {
             let why = format!("This is broker {}; ask broker {id} for its own configs.", broker.id);
@@ -79,6 +87,7 @@ fn describe(
                 |setting: &Setting| setting.values(&broker.config, image, None).find(|v| v.source == Source::Cluster);
             of_broker
                 .filter_map(|(setting, name)| Some(entry(setting, name, [set(setting)?].into_iter(), None)))
+                .chain(ignored(image, ConfigScope::Cluster, Source::Cluster))
                 .collect()
         }
     })
@@ -93,7 +102,23 @@ pub fn of_topic<'a>(
     SETTINGS.iter().filter_map(move |setting| {
         let name = setting.topic?;
         let worked_out = (name == MIN_ISR).then(|| cluster::default_min_isr(replicas).to_string());
-        Some(entry(setting, name, setting.values(&broker.config, image, Some(configs)), worked_out))
+        let mut entry = entry(setting, name, setting.values(&broker.config, image, Some(configs)), worked_out);
+        // Kafka lists a default among the synonyms only if it is a broker's.
+        entry.synonyms.retain(|synonym| setting.broker.is_some() || synonym.source != Source::Default as i8);
+        Some(entry)
+    })
+}
+
+/// The settings of Kafka's that were set and mean nothing here. Their values are not kept.
+fn ignored(image: &Image, scope: ConfigScope, source: Source) -> impl Iterator<Item = DescribeConfigsResourceResult> {
+    let names = image.configs(scope).into_iter().flat_map(Configs::keys);
+    names.filter(|name| Setting::of_broker(name).is_none()).map(move |name| {
+        DescribeConfigsResourceResult::default()
+            .with_name(text(name))
+            .with_value(None)
+            .with_is_sensitive(true)
+            .with_config_source(source as i8)
+            .with_documentation(Some("It means nothing to Logboom, and is ignored.".into()))
     })
 }
 
@@ -121,8 +146,8 @@ fn entry<'a>(
         .with_name(name.into())
         .with_value(synonyms.first().and_then(|strongest| strongest.value.clone()))
         .with_config_source(synonyms.first().map_or(Source::Default as i8, |strongest| strongest.source))
-        .with_read_only(setting.topic.is_none())
+        .with_read_only(!setting.dynamic && setting.group != Some(name))
         .with_config_type(config_type)
-        .with_documentation(None)
+        .with_documentation(Some(text(setting.documentation())))
         .with_synonyms(synonyms)
 }

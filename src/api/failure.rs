@@ -43,7 +43,9 @@ impl From<Refusal> for Failure {
             Refusal::InvalidPartitions(_) => ResponseError::InvalidPartitions,
             Refusal::InvalidReplicationFactor(_) => ResponseError::InvalidReplicationFactor,
             Refusal::InvalidAssignment(_) => ResponseError::InvalidReplicaAssignment,
-            Refusal::TooManyPartitions | Refusal::TooLarge => ResponseError::PolicyViolation,
+            Refusal::TooManyPartitions | Refusal::TooLarge | Refusal::TooManyConfiguredGroups => {
+                ResponseError::PolicyViolation
+            }
         };
         Failure::new(code, refusal)
     }

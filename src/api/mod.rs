@@ -23,6 +23,7 @@ mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -33,8 +34,10 @@ mod offset_for_leader_epoch;
 mod partition;
 mod produce;
 mod repeats;
+mod resource;
 mod sync_group;
 mod topology;
+mod update_features;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -125,7 +128,9 @@ apis! {
     IncrementalAlterConfigsRequest => incremental_alter_configs,
     ListPartitionReassignmentsRequest => list_partition_reassignments,
     DescribeQuorumRequest => describe_quorum,
+    UpdateFeaturesRequest => update_features,
     DescribeClusterRequest => describe_cluster,
+    ListConfigResourcesRequest => list_config_resources,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
 }
 

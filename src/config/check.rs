@@ -12,9 +12,41 @@ use super::{Properties, SETTINGS, Setting};
 const IGNORED_PREFIXES: [&str; 5] =
     ["config.providers.", "listener.name.", "rlmm.config.", "rsm.config.", "zookeeper."];
 
+/// How the names begin that Kafka lets change at run time, among those that we ignore.
+const DYNAMIC_PREFIXES: [&str; 15] = [
+    "background.threads",
+    "errors.deadletterqueue.",
+    "group.consumer.assignment.",
+    "log.cleaner.",
+    "max.connection",
+    "metric.reporters",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.",
+    "num.replica.fetchers",
+    "remote.",
+    "replica.alter.log.dirs.",
+    "sasl.",
+    "ssl.",
+    "transaction.partition.verification.",
+];
+
 /// The settings of Kafka's brokers that are not in [`SETTINGS`].
 pub(super) fn ignored_names() -> impl Iterator<Item = &'static str> {
     include_str!("ignored.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// One of the [`ignored_names`], by whether Kafka lets it change while a broker runs.
+pub enum Ignored {
+    Dynamic,
+    Fixed,
+}
+
+impl Ignored {
+    pub fn named(name: &str) -> Option<Ignored> {
+        let is_dynamic = DYNAMIC_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        ignored_names().any(|known| known == name).then_some(if is_dynamic { Ignored::Dynamic } else { Ignored::Fixed })
+    }
 }
 
 /// Keeps the settings that are in the table, each value in its one spelling. No other value is kept or logged, and
@@ -30,7 +62,7 @@ pub(super) fn check(properties: &Properties) -> Result<Configs> {
             inert.extend(setting.inert.map(|_| name));
         } else if let Some(protection) = protection(name, value.trim()) {
             bail!("{origin}: {name} asks for {protection}, which Logboom cannot enforce; remove it to run without");
-        } else if ignored_names().any(|known| known == name) || IGNORED_PREFIXES.iter().any(|it| name.starts_with(it)) {
+        } else if Ignored::named(name).is_some() || IGNORED_PREFIXES.iter().any(|it| name.starts_with(it)) {
             ignored.push(name);
         } else {
             unknown(name, origin)?;
@@ -50,7 +82,7 @@ pub(super) fn check(properties: &Properties) -> Result<Configs> {
 }
 
 /// What the setting would guard. To start without that would be worse than not to start.
-fn protection(name: &str, value: &str) -> Option<&'static str> {
+pub fn protection(name: &str, value: &str) -> Option<&'static str> {
     match name {
         _ if value.is_empty() => None,
         "authorizer.class.name" => Some("ACLs"),

@@ -1,10 +1,13 @@
 //! A node's configuration, under Kafka's names.
 //!
 //! The file, the variables and the flags each become [`Properties`], and are laid over one another in that order.
-//! [`check`] holds the result against the [`table`] of settings, and [`Config`] is what that comes to.
+//! [`check`] holds the result against the [`table`] of settings, and [`Config`] is what that comes to. While
+//! the cluster runs, the metadata adds [`layers`] over it.
 
 mod check;
 mod environment;
+mod group;
+mod layers;
 mod network;
 mod properties;
 #[cfg(test)]
@@ -20,6 +23,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+pub(crate) use check::{Ignored, protection};
+pub use group::ConsumerTimers;
+pub(crate) use layers::{Source, Value};
 use logboom_raft::cluster::Configs;
 use logboom_raft::{ClusterId, NodeId, Seeds, Tuning};
 use logboom_storage::{Base64Uuid, StoreOptions};
@@ -27,7 +33,7 @@ pub(crate) use network::{Listener, Network, PeerPort, seeds_of, voters};
 pub use properties::Properties;
 pub(crate) use settings::{Kind, Setting, items};
 pub(crate) use table::SETTINGS;
-pub(crate) use topic::{Source, TopicSettings, Value};
+pub(crate) use topic::TopicSettings;
 
 use crate::groups::GroupConfig;
 use crate::repair::ScrubPace;
@@ -39,7 +45,7 @@ pub struct Config {
     pub quorum: Tuning,
     /// Replaces every topic's `segment.bytes`, so that a simulation can have segments smaller than Kafka allows.
     pub segment_bytes_override: Option<u64>,
-    /// Of clients.
+    /// The most clients that there are file descriptors for, whatever `max.connections` says.
     pub max_connections: usize,
 
     pub node: NodeId,
@@ -64,9 +70,9 @@ pub struct Config {
     pub(crate) replica_lag_time_max: Duration,
     pub(crate) leader_rebalance_interval: Option<Duration>,
     pub(crate) retention_check_interval: Duration,
-    pub(crate) producer_id_expiration_ms: i64,
     pub(crate) scrub: ScrubPace,
     pub(crate) groups: GroupConfig,
+    pub consumer_timers: ConsumerTimers,
 
     /// The known settings that were given, checked.
     pub(crate) file: Configs,
@@ -146,14 +152,13 @@ impl Config {
             default_partitions: file.get("num.partitions"),
             default_replication_factor: file.optional("default.replication.factor"),
             max_request_bytes: file.get("socket.request.max.bytes"),
-            max_connections: file.get("max.connections"),
+            max_connections: i32::MAX as usize,
             max_idle: file.optional("connections.max.idle.ms").map_or(Duration::MAX, Duration::from_millis),
             max_fetch_bytes: file.get("fetch.max.bytes"),
             max_fetch_sessions: file.get("max.incremental.fetch.session.cache.slots"),
             replica_lag_time_max: millis("replica.lag.time.max.ms"),
             leader_rebalance_interval: file.get::<bool>("auto.leader.rebalance.enable").then_some(rebalance_interval),
             retention_check_interval: millis("log.retention.check.interval.ms"),
-            producer_id_expiration_ms: file.get("producer.id.expiration.ms"),
             scrub: ScrubPace {
                 interval: millis("log.scrub.interval.ms"),
                 bytes_per_second: file.get("log.scrub.bytes.per.second"),
@@ -166,6 +171,10 @@ impl Config {
                 offset_metadata_max_bytes: file.get("offset.metadata.max.bytes"),
                 offsets_retention: file.optional("offsets.retention.minutes").map(Duration::from_mins),
                 retention_check_interval: millis("offsets.retention.check.interval.ms"),
+            },
+            consumer_timers: ConsumerTimers {
+                session_timeout: millis("group.consumer.session.timeout.ms"),
+                heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
             },
             file: checked,
         })

@@ -12,10 +12,13 @@ fn table(title: &str, columns: &str, belongs: impl Fn(&Setting) -> bool) -> Stri
 }
 
 fn row(setting: &Setting) -> String {
-    let mut names: Vec<_> = setting.topic.into_iter().chain(setting.broker).map(code).collect();
+    let mut names: Vec<_> = setting.topic.or(setting.group).into_iter().chain(setting.broker).map(code).collect();
     names.dedup();
     if setting.broker.is_none() {
         names.push("(topics only)".into());
+    }
+    if setting.dynamic && setting.topic.is_none() {
+        names.push("(dynamic)".into());
     }
     let default = setting.default.filter(|default| !default.is_empty()).map_or("unset".into(), code);
     format!("| {} | {} | {default} | {} |\n", names.join("<br>"), range(setting.kind), setting.documentation())
@@ -49,7 +52,8 @@ fn the_page_is_current() {
     let current = [
         page.split_once(MARK).expect("the page has lost its mark").0,
         MARK,
-        &table("Node settings", "Name", |it| it.topic.is_none()),
+        &table("Node settings", "Name", |it| it.topic.or(it.group).is_none()),
+        &table("Group settings", "On a group<br>On a node", |it| it.group.is_some()),
         &table("Topic settings", both, |it| it.topic.is_some() && it.inert.is_none()),
         &table("Topic settings with no effect yet", both, |it| it.topic.is_some() && it.inert.is_some()),
     ]

@@ -1,5 +1,8 @@
 //! What is declared of a setting, and how a value is checked.
 
+use std::collections::BTreeSet;
+
+use logboom_raft::cluster::ConfigScope;
 use logboom_storage::Base64Uuid;
 
 use super::SETTINGS;
@@ -7,9 +10,11 @@ use super::SETTINGS;
 pub struct Setting {
     /// Its name on a topic.
     pub topic: Option<&'static str>,
-    /// Its name on a broker. With both names, the broker's value is the default for topics, and can be changed while
-    /// the cluster runs.
+    pub group: Option<&'static str>,
+    /// Its name on a broker, whose value is the default for topics or groups.
     pub broker: Option<&'static str>,
+    /// Whether a broker's value can change while the cluster runs.
+    pub dynamic: bool,
     pub kind: Kind,
     /// Without one, `about` says what happens when it is unset.
     pub default: Option<&'static str>,
@@ -48,6 +53,14 @@ impl Setting {
         SETTINGS.iter().find(|setting| setting.broker == Some(name))
     }
 
+    pub fn name_in(&self, scope: &ConfigScope) -> Option<&'static str> {
+        match scope {
+            ConfigScope::Topic(_) => self.topic,
+            ConfigScope::Group(_) => self.group,
+            _ => self.broker,
+        }
+    }
+
     pub fn documentation(&self) -> String {
         match self.inert {
             Some(why) => format!("{} It is accepted, but has no effect yet: {why}.", self.about),
@@ -81,13 +94,16 @@ impl Setting {
             OneOf(allowed) => one_of(value, allowed),
             List => Ok(items(value).collect::<Vec<_>>().join(",")),
             ListOf(allowed) => {
-                items(value).map(|item| one_of(item, allowed)).collect::<Result<Vec<_>, _>>().map(|all| all.join(","))
+                let all: Result<Vec<_>, _> = items(value).map(|item| one_of(item, allowed)).collect();
+                let mut seen = BTreeSet::new();
+                all.map(|all| all.into_iter().filter(|item| seen.insert(item.clone())).collect::<Vec<_>>().join(","))
             }
         };
         match checked {
             Ok(on) if name == "remote.storage.enable" && on == "true" => {
                 Err("false, as there is no tiered storage".into())
             }
+            Ok(level) if name == "compression.gzip.level" && level == "0" => Err("-1, or from 1 to 9".into()),
             checked => checked,
         }
         .map_err(|expected| format!("Invalid value {value:?} for {name}: it must be {expected}."))
@@ -115,7 +131,7 @@ mod tests {
     fn values_are_stored_in_one_spelling() {
         for (name, typed, stored) in [
             ("flush.before.ack", " FALSE ", "false"),
-            ("cleanup.policy", "Compact, delete", "compact,delete"),
+            ("cleanup.policy", "Compact, delete,compact", "compact,delete"),
             ("retention.ms", "+060", "60"),
         ] {
             assert_eq!(Setting::of_topic(name).unwrap().check(name, typed).unwrap(), stored);

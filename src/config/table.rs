@@ -18,18 +18,26 @@ const NO_TIERS: &str = "there is no tiered storage";
 type Name = &'static str;
 
 const fn both(topic: Name, broker: Name, kind: Kind, default: &'static str, about: &'static str) -> Setting {
-    Setting { topic: Some(topic), broker: Some(broker), kind, default: Some(default), about, inert: None }
+    Setting { topic: Some(topic), ..node(broker, kind, Some(default), about).dynamic() }
 }
 
 const fn topic(name: Name, kind: Kind, default: &'static str, about: &'static str) -> Setting {
     Setting { broker: None, ..both(name, name, kind, default, about) }
 }
 
+const fn group(group: Name, broker: Name, kind: Kind, default: &'static str, about: &'static str) -> Setting {
+    Setting { group: Some(group), ..node(broker, kind, Some(default), about) }
+}
+
 const fn node(name: Name, kind: Kind, default: Option<&'static str>, about: &'static str) -> Setting {
-    Setting { topic: None, broker: Some(name), kind, default, about, inert: None }
+    Setting { topic: None, group: None, broker: Some(name), dynamic: false, kind, default, about, inert: None }
 }
 
 impl Setting {
+    const fn dynamic(self) -> Setting {
+        Setting { dynamic: true, ..self }
+    }
+
     const fn inert(self, why: &'static str) -> Setting {
         Setting { inert: Some(why), ..self }
     }
@@ -88,7 +96,7 @@ pub const SETTINGS: &[Setting] = &[
         "The share of a log that must be new before it is compacted again.").inert(NO_COMPACTION),
     both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", Long(0), "0",
         "How long a new record is safe from compaction.").inert(NO_COMPACTION),
-    Setting { topic: Some(MIN_ISR), ..node(MIN_ISR, Int(1), None,
+    Setting { topic: Some(MIN_ISR), dynamic: true, ..node(MIN_ISR, Int(1), None,
         "With fewer replicas in sync than this, `acks=all` writes are refused. Unset, it is 2 for a partition with \
          three or more replicas, and 1 otherwise. Of the nodes' own values, the active controller's counts.") },
     both("preallocate", "log.preallocate", Bool, "false",
@@ -118,6 +126,11 @@ pub const SETTINGS: &[Setting] = &[
     both(UNCLEAN_ELECTION, UNCLEAN_ELECTION, Bool, "false",
         "Whether a replica that may lack acknowledged records can lead when no safe one is left. That trades those \
          records for availability. Of the nodes' own values, the active controller's counts."),
+
+    group("consumer.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms", Int(1), "5000",
+        "How often a member is told to heartbeat, under the consumer protocol."),
+    group("consumer.session.timeout.ms", "group.consumer.session.timeout.ms", Int(1), "45000",
+        "How long a member may be silent before it is removed, under the consumer protocol."),
 
     node("advertised.listeners", List, None,
         "What others are told to dial, as `NAME://host:port`. A listener that is left out advertises the address that \
@@ -151,6 +164,14 @@ pub const SETTINGS: &[Setting] = &[
         "Whether this broker takes requests to delete topics."),
     node("fetch.max.bytes", Int(1024), Some("57671680"),
         "The most that one fetch returns, whatever the consumer asks for. Its first batch is returned even if larger."),
+    node("group.consumer.max.heartbeat.interval.ms", Int(1), Some("15000"),
+        "The longest `consumer.heartbeat.interval.ms` that a group may be given."),
+    node("group.consumer.max.session.timeout.ms", Int(1), Some("60000"),
+        "The longest `consumer.session.timeout.ms` that a group may be given."),
+    node("group.consumer.min.heartbeat.interval.ms", Int(1), Some("5000"),
+        "The shortest `consumer.heartbeat.interval.ms` that a group may be given."),
+    node("group.consumer.min.session.timeout.ms", Int(1), Some("45000"),
+        "The shortest `consumer.session.timeout.ms` that a group may be given."),
     node("group.initial.rebalance.delay.ms", Int(0), Some("3000"),
         "How long an empty group waits for more members before it assigns partitions."),
     node("group.max.session.timeout.ms", Int(1), Some("1800000"),
@@ -186,7 +207,7 @@ pub const SETTINGS: &[Setting] = &[
         "How often the scrub reads every segment. The first pass begins a minute after the node starts, at the latest."),
     node("max.connections", Int(1), Some("2147483647"),
         "The most client connections at once, and never more than half of the process's file descriptors, so that \
-         clients cannot leave the logs without any. Further ones are closed."),
+         clients cannot leave the logs without any. Further ones are closed.").dynamic(),
     node("max.incremental.fetch.session.cache.slots", Int(0), Some("1000"),
         "The most fetch sessions that this broker keeps. A consumer without one names every partition in each fetch."),
     node("node.id", Int(0), None,
@@ -203,7 +224,7 @@ pub const SETTINGS: &[Setting] = &[
     node("process.roles", ListOf(&["broker", "controller"]), Some("broker,controller"),
         "A broker holds partitions and serves clients. A controller may vote in the metadata quorum."),
     node("producer.id.expiration.ms", Int(1), Some("86400000"),
-        "How long a partition remembers an idempotent producer that has stopped writing to it."),
+        "How long a partition remembers an idempotent producer that has stopped writing to it.").dynamic(),
     node("replica.lag.time.max.ms", Long(1), Some("30000"),
         "How long a follower may be behind and still count as in sync. One that falls silent is dropped sooner."),
     node("socket.request.max.bytes", Int(1), Some("104857600"),

@@ -1,55 +1,10 @@
-//! Where a setting's value comes from, and what a topic's settings come to.
+//! What a topic's settings come to.
 
 use logboom_raft::Image;
-use logboom_raft::cluster::{ConfigScope, Configs, MIN_ISR, UNCLEAN_ELECTION};
+use logboom_raft::cluster::Configs;
 use logboom_storage::{BatchRules, Compression, LogConfig};
 
 use super::{Config, Setting, items};
-
-/// Numbered as DescribeConfigs numbers them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
-    Topic = 1,
-    Broker = 2,
-    Cluster = 3,
-    File = 4,
-    Default = 5,
-}
-
-pub struct Value<'a> {
-    /// The name that it was set under.
-    pub name: &'static str,
-    pub text: &'a str,
-    pub source: Source,
-}
-
-impl Setting {
-    /// Each value that applies, strongest first.
-    pub fn values<'a>(
-        &self,
-        config: &'a Config,
-        image: &'a Image,
-        topic: Option<&'a Configs>,
-    ) -> impl Iterator<Item = Value<'a>> + use<'a> {
-        let file = if self.is_agreed() { image.configs(ConfigScope::ControllerDefaults) } else { Some(&config.file) };
-        let layers = [
-            (Source::Topic, self.topic, topic),
-            (Source::Broker, self.broker, image.configs(ConfigScope::Broker(config.node))),
-            (Source::Cluster, self.broker, image.configs(ConfigScope::Cluster)),
-            (Source::File, self.broker, file),
-        ];
-        let set = layers
-            .into_iter()
-            .filter_map(|(source, name, configs)| Some(Value { name: name?, text: configs?.get(name?)?, source }));
-        let default = self.broker.or(self.topic).zip(self.default);
-        set.chain(default.map(|(name, text)| Value { name, text, source: Source::Default }))
-    }
-
-    /// Whether elections depend on it, so that it must be the same on every broker.
-    pub fn is_agreed(&self) -> bool {
-        matches!(self.broker, Some(MIN_ISR | UNCLEAN_ELECTION))
-    }
-}
 
 pub struct TopicSettings {
     pub log: LogConfig,

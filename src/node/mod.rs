@@ -25,7 +25,7 @@ use logboom_storage::disk::{Disk, Space};
 use peers::PeerServer;
 use ports::{Admission, Port, Takes};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::info;
@@ -169,7 +169,7 @@ impl Node {
 }
 
 /// Returns where clients and peers can reach this node.
-async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endpoint>, Option<String>)> {
+async fn open_ports(config: &Arc<Config>, peers: Arc<PeerServer>) -> Result<(Vec<Endpoint>, Option<String>)> {
     let network = &config.network;
     let clients = network.listeners.iter().enumerate().map(|(index, listener)| {
         (listener, Takes { clients: true, peers: network.peer_port == PeerPort::Shared(index) }, &peers.data)
@@ -178,7 +178,7 @@ async fn open_ports(config: &Config, peers: Arc<PeerServer>) -> Result<(Vec<Endp
         PeerPort::Own(listener) => Some((listener, Takes { clients: false, peers: true }, &peers.control)),
         _ => None,
     };
-    let admission = Arc::new(Admission { places: Semaphore::new(config.max_connections), max_idle: config.max_idle });
+    let admission = Arc::new(Admission::new(config.clone()));
     let (mut endpoints, mut peer_address) = (Vec::new(), None);
     for (listener, takes, runtime) in clients.filter(|_| config.is_broker).chain(own) {
         let port = Port::open(&peers.handshake.env, listener, runtime).await?;

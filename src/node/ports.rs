@@ -9,12 +9,13 @@ use logboom_client::Address;
 use logboom_client::env::{self, Env, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::{debug, warn};
 
 use super::peers::PeerServer;
 use crate::api;
-use crate::config::Listener;
+use crate::broker::Ready;
+use crate::config::{Config, Listener};
 use crate::peer::handshake::{self, PREAMBLE};
 
 /// Accepting fails when descriptors run out, which trying again at once would not help.
@@ -35,9 +36,22 @@ pub struct Takes {
 
 /// Shared by all of a node's ports.
 pub struct Admission {
-    /// One for each client.
-    pub places: Semaphore,
-    pub max_idle: Duration,
+    config: Arc<Config>,
+    /// One for each client that there is a file descriptor for.
+    places: Semaphore,
+}
+
+impl Admission {
+    pub fn new(config: Arc<Config>) -> Admission {
+        Admission { places: Semaphore::new(config.max_connections), config }
+    }
+
+    fn admit(&self, broker: &Ready) -> Option<SemaphorePermit<'_>> {
+        let image = broker.0.borrow().as_ref().map(|broker| broker.image()).unwrap_or_default();
+        let place = self.places.try_acquire().ok()?;
+        let taken = self.config.max_connections - self.places.available_permits();
+        (taken <= self.config.current::<usize>(&image, "max.connections")).then_some(place)
+    }
 }
 
 impl Port {
@@ -94,8 +108,8 @@ async fn route(
 ) {
     let mut start = [0; 4];
     // Peers need no place, but must show at once what they are.
-    let place = admission.places.try_acquire().ok().filter(|_| takes.clients);
-    let patience = if place.is_some() { admission.max_idle } else { handshake::TIMEOUT };
+    let place = admission.admit(&peers.broker).filter(|_| takes.clients);
+    let patience = if place.is_some() { admission.config.max_idle } else { handshake::TIMEOUT };
     let read = tokio::time::timeout(patience, stream.read_exact(&mut start)).await;
     if let Err(error) = read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         return debug!("{from} left without a request: {error}");

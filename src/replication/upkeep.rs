@@ -35,8 +35,8 @@ impl Upkeep {
     pub fn spawn(self, replicas: &Arc<Replicas>, quorum: &Quorum) {
         tokio::spawn(tick(replicas.clone(), quorum.clone(), self.ticking));
         tokio::spawn(propose(replicas.config.node, quorum.clone(), self.proposals));
-        tokio::spawn(enforce_retention(replicas.clone()));
-        tokio::spawn(relieve_full_disk(replicas.clone()));
+        tokio::spawn(enforce_retention(replicas.clone(), quorum.clone()));
+        tokio::spawn(relieve_full_disk(replicas.clone(), quorum.clone()));
         if let Some(interval) = replicas.config.leader_rebalance_interval {
             tokio::spawn(return_to_preferred_leaders(replicas.clone(), interval));
         }
@@ -81,27 +81,28 @@ async fn propose(leader: NodeId, quorum: Quorum, mut queue: UnboundedReceiver<Pr
     }
 }
 
-async fn enforce_retention(replicas: Arc<Replicas>) {
+async fn enforce_retention(replicas: Arc<Replicas>, quorum: Quorum) {
     loop {
         sleep(replicas.config.retention_check_interval).await;
-        delete_expired(&replicas).await;
+        delete_expired(&replicas, &quorum).await;
     }
 }
 
-async fn delete_expired(replicas: &Replicas) {
+async fn delete_expired(replicas: &Replicas, quorum: &Quorum) {
+    let producer_expiry_ms = replicas.config.current(&quorum.images().borrow(), "producer.id.expiration.ms");
     for replica in replicas.all() {
-        replica.enforce_retention(replicas.now(), replicas.config.producer_id_expiration_ms);
+        replica.enforce_retention(replicas.now(), producer_expiry_ms);
         tokio::task::consume_budget().await;
     }
 }
 
-async fn relieve_full_disk(replicas: Arc<Replicas>) {
+async fn relieve_full_disk(replicas: Arc<Replicas>, quorum: Quorum) {
     let mut fullness = replicas.space.fullness();
     while fullness.wait_for(|&full| full).await.is_ok() {
         for replica in replicas.all() {
             replica.lead(|leader, log| leader.hand_over(log, HandoverReason::DiskFull));
         }
-        delete_expired(&replicas).await;
+        delete_expired(&replicas, &quorum).await;
         sleep(FULL_DISK_POLL).await;
     }
 }

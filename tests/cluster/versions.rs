@@ -9,8 +9,8 @@ use logboom_client::{Connection, Member, NewTopic, text};
 
 use crate::harness::*;
 
-/// What Apache Kafka 4.4.0 advertises for the APIs that Logboom serves. Each has a test below.
-const SERVED: [(ApiKey, RangeInclusive<i16>); 27] = [
+/// What Apache Kafka 4.4.0 advertises for the APIs that Logboom serves. Each is tested at every version.
+const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=11),
@@ -36,7 +36,9 @@ const SERVED: [(ApiKey, RangeInclusive<i16>); 27] = [
     (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
+    (ApiKey::UpdateFeatures, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
+    (ApiKey::ListConfigResources, 0..=1),
     (ApiKey::DescribeTopicPartitions, 0..=0),
 ];
 
@@ -62,7 +64,7 @@ async fn the_ranges_are_kafkas() {
     let cluster = Cluster::lone().await;
     at_each_version(&cluster.connect().await, &greeting(), |version, reply| {
         assert_eq!(reply.error_code, 0);
-        for (key, range) in SERVED {
+        for (key, range) in SERVED.iter().cloned() {
             let advertised = reply.api_keys.iter().find(|api| api.api_key == key as i16);
             assert_eq!(advertised.map(|api| api.min_version..=api.max_version), Some(range), "{key:?} in v{version}");
         }
@@ -81,7 +83,7 @@ async fn what_is_not_built_is_not_advertised() {
     let cluster = Cluster::start(1, &[]).await;
     let reply = cluster.connect().await.send(&greeting()).await.unwrap();
     assert_eq!(reply.api_keys.len(), SERVED.len(), "{:?}", reply.api_keys);
-    let unbuilt = ["transaction.version", "group.version", "share.version", "streams.version"];
+    let unbuilt = ["kraft.version", "share.version", "streams.version"];
     assert!(!reply.finalized_features.iter().any(|feature| unbuilt.contains(&&*feature.name)));
 }
 

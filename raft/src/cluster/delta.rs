@@ -1,5 +1,6 @@
 //! What differs between two images, for a broker to act on.
 
+use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use super::{Image, Topic};
@@ -9,7 +10,7 @@ use super::{Image, Topic};
 pub struct Delta<'a> {
     /// As they were in the older image.
     pub deleted: Vec<&'a Topic>,
-    /// Each new or changed partition, and each one whose settings may have changed.
+    /// Each new or changed partition, and each one whose settings may have changed or whose records were deleted.
     pub changed: Vec<(&'a Topic, i32)>,
 }
 
@@ -22,11 +23,9 @@ impl Image {
             match item {
                 DiffItem::Remove(_, old) => delta.deleted.push(old),
                 DiffItem::Update { old: (_, old), new: (_, new) } if old.configs == new.configs => {
-                    delta.changed.extend(old.partitions.diff(&new.partitions).map(|item| match item {
-                        DiffItem::Add(&index, _)
-                        | DiffItem::Update { new: (&index, _), .. }
-                        | DiffItem::Remove(&index, _) => (&**new, index),
-                    }));
+                    let changed =
+                        differing(&old.partitions, &new.partitions).chain(differing(&old.deletions, &new.deletions));
+                    delta.changed.extend(changed.map(|index| (&**new, index)));
                 }
                 DiffItem::Add(_, new) | DiffItem::Update { new: (_, new), .. } => delta.changed.extend(whole(new)),
             }
@@ -37,4 +36,10 @@ impl Image {
         delta.changed.retain(|(topic, _)| !topic.is_internal());
         delta
     }
+}
+
+fn differing<'a, V: PartialEq>(old: &'a OrdMap<i32, V>, new: &'a OrdMap<i32, V>) -> impl Iterator<Item = i32> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(&index, _) | DiffItem::Update { new: (&index, _), .. } | DiffItem::Remove(&index, _) => index,
+    })
 }

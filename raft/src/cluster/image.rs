@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use imbl::{OrdMap, OrdSet, Vector};
-use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Partition, Reason, Record};
+use super::{Features, Partition, Reason, Record};
 use crate::{BrokerEpoch, NodeId, Slot, SlotEpoch, Version};
 
 /// A read-only view of the coordination state. Its partitions mirror the slots, and have no logs.
@@ -28,7 +28,7 @@ const REMEMBERED_DELETIONS: usize = 10_000;
 
 pub type Configs = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ConfigScope {
     #[display("topic {_0}")]
     Topic(TopicId),
@@ -38,6 +38,8 @@ pub enum ConfigScope {
     Cluster,
     #[display("the controller's file")]
     ControllerDefaults,
+    #[display("group {_0:?}")]
+    Group(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,9 +48,11 @@ pub struct Image {
     pub brokers: OrdMap<NodeId, Broker>,
     /// The nodes that are not brokers.
     pub controllers: OrdSet<NodeId>,
+    pub features: Features,
     pub(super) topics: OrdMap<TopicId, Arc<Topic>>,
-    /// Every scope but a topic, which carries its own.
+    /// The scopes that topics inherit from.
     pub(super) configs: OrdMap<ConfigScope, Arc<Configs>>,
+    pub(super) group_configs: OrdMap<String, Arc<Configs>>,
     pub(super) next_producer_id: i64,
     slots: OrdMap<Slot, SlotOwner>,
     deleted_in_order: Vector<TopicId>,
@@ -89,6 +93,7 @@ pub struct Topic {
     pub name: Arc<str>,
     pub configs: Arc<Configs>,
     pub partitions: OrdMap<i32, Arc<Partition>>,
+    pub(super) deletions: OrdMap<i32, Offset>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +115,11 @@ impl Topic {
 
     pub fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(&index).map(Arc::as_ref)
+    }
+
+    /// How far DeleteRecords has got in a partition. Retention may have got further.
+    pub fn deleted_before(&self, index: i32) -> Offset {
+        self.deletions.get(&index).copied().unwrap_or(Offset(0))
     }
 }
 
@@ -154,8 +164,18 @@ impl Image {
     pub fn configs(&self, scope: ConfigScope) -> Option<&Configs> {
         match scope {
             ConfigScope::Topic(id) => self.topic(id).map(|topic| &*topic.configs),
+            ConfigScope::Group(id) => self.group_configs(&id),
             _ => self.configs.get(&scope).map(Arc::as_ref),
         }
+    }
+
+    pub fn group_configs(&self, group: &str) -> Option<&Configs> {
+        self.group_configs.get(group).map(Arc::as_ref)
+    }
+
+    /// The groups that have configs. They need not exist.
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.group_configs.keys().map(String::as_str)
     }
 
     /// Whether a broker may be given new work: a partition to lead, a place in an ISR, or a slot.
@@ -200,7 +220,13 @@ impl Image {
             Record::ConfigsSet { scope: ConfigScope::Topic(id), configs } => {
                 self.topic_mut(*id).configs = Arc::new(configs.clone());
             }
-            Record::ConfigsSet { scope, configs } => _ = self.configs.insert(*scope, Arc::new(configs.clone())),
+            Record::ConfigsSet { scope: ConfigScope::Group(id), configs } if configs.is_empty() => {
+                self.group_configs.remove(id);
+            }
+            Record::ConfigsSet { scope: ConfigScope::Group(id), configs } => {
+                self.group_configs.insert(id.clone(), Arc::new(configs.clone()));
+            }
+            Record::ConfigsSet { scope, configs } => _ = self.configs.insert(scope.clone(), Arc::new(configs.clone())),
             Record::SlotAssigned { slot, owner } => {
                 self.slots.insert(*slot, *owner);
                 self.mirror_slot(*slot);
@@ -218,6 +244,8 @@ impl Image {
                     self.freed_names.pop_front();
                 }
             }
+            Record::FeaturesSet(features) => self.features = features.clone(),
+            Record::RecordsDeleted { id, before } => _ = self.topic_mut(id.topic).deletions.insert(id.index, *before),
         }
     }
 
@@ -225,8 +253,10 @@ impl Image {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let brokers = self.brokers.values().cloned().map(Record::BrokerRegistered);
         let controllers = self.controllers.iter().map(|&node| Record::ControllerRegistered { node });
+        let inherited = self.configs.iter().map(|(scope, configs)| (scope.clone(), configs));
+        let groups = self.group_configs.iter().map(|(id, configs)| (ConfigScope::Group(id.clone()), configs));
         let configs =
-            self.configs.iter().map(|(&scope, configs)| Record::ConfigsSet { scope, configs: (**configs).clone() });
+            inherited.chain(groups).map(|(scope, configs)| Record::ConfigsSet { scope, configs: (**configs).clone() });
         let slots = self.slots.iter().map(|(&slot, &owner)| Record::SlotAssigned { slot, owner });
         let deleted = self.deleted_in_order.iter().map(|&id| Record::TopicDeleted { id });
         let freed =
@@ -238,12 +268,20 @@ impl Image {
                 state: (**state).clone(),
                 reason: Reason::Snapshot,
             });
+            let deletions = topic
+                .deletions
+                .iter()
+                .map(move |(&index, &before)| Record::RecordsDeleted { id: PartitionId { topic: id, index }, before });
             let configs = Record::ConfigsSet { scope: ConfigScope::Topic(id), configs: (*topic.configs).clone() };
-            [Record::TopicCreated { id, name: topic.name.to_string() }, configs].into_iter().chain(partitions)
+            [Record::TopicCreated { id, name: topic.name.to_string() }, configs]
+                .into_iter()
+                .chain(partitions)
+                .chain(deletions)
         });
         (brokers.chain(controllers).chain(configs).chain(slots).chain(deleted).chain(freed).chain(topics))
             .chain(self.topic(OFFSETS_TOPIC_ID).map(|_| Record::OffsetsTopicShown))
             .chain([Record::ProducerIdsAllocated { next: self.next_producer_id }])
+            .chain((self.features.epoch > 0).then(|| Record::FeaturesSet(self.features.clone())))
     }
 
     /// The topics that have logs.
@@ -256,7 +294,13 @@ impl Image {
     }
 
     fn add_topic(&mut self, id: TopicId, name: &str) {
-        let topic = Topic { id, name: name.into(), configs: Arc::default(), partitions: OrdMap::new() };
+        let topic = Topic {
+            id,
+            name: name.into(),
+            configs: Arc::default(),
+            partitions: OrdMap::new(),
+            deletions: OrdMap::new(),
+        };
         self.by_name.insert(topic.name.clone(), id);
         self.by_metric_name.insert(metric_name(name), id);
         self.topics.insert(id, Arc::new(topic));

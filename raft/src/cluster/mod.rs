@@ -1,4 +1,4 @@
-//! The cluster half of the metadata: brokers, topics, partitions, configs and the owners of slots.
+//! The cluster half of the metadata: brokers, topics, partitions, configs, features and the owners of slots.
 //!
 //! Everything here is pure, and goes one way:
 //!
@@ -11,6 +11,7 @@
 
 mod controller;
 mod delta;
+mod features;
 mod image;
 mod partition;
 mod placement;
@@ -19,12 +20,13 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use controller::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, check_topic_name, decide};
+pub use controller::{MAX_CONFIGURED_GROUPS, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, check_topic_name, decide};
 pub use delta::Delta;
+pub use features::{Feature, Features};
 pub use image::{
     Broker, ConfigScope, Configs, Endpoint, Image, MIN_ISR, OFFSETS_TOPIC, OFFSETS_TOPIC_ID, SlotOwner, Topic,
     UNCLEAN_ELECTION, default_min_isr,
 };
 pub use partition::Partition;
 pub use record::{FenceReason, HandoverReason, Reason, Record};
-pub use request::{Outcome, Placement, Proposal, ProposedChange, Refusal, Registration, Reply, Request};
+pub use request::{Deletion, Outcome, Placement, Proposal, ProposedChange, Refusal, Registration, Reply, Request};

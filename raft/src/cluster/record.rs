@@ -5,10 +5,10 @@
 use std::fmt;
 
 use derive_more::Display;
-use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, ConfigScope, Configs, Partition, SlotOwner};
+use super::{Broker, ConfigScope, Configs, Features, Partition, SlotOwner};
 use crate::{NodeId, Slot};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub enum Record {
     ProducerIdsAllocated { next: i64 },
     OffsetsTopicShown,
     TopicNameFreed { name: String, next_epoch: LeaderEpoch },
+    FeaturesSet(Features),
+    RecordsDeleted { id: PartitionId, before: Offset },
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +73,8 @@ pub enum Reason {
     Resigned,
     #[display("its settings changed")]
     Reconfigured,
+    #[display("an operator forced an election, which may have lost records")]
+    Forced,
 }
 
 impl fmt::Display for Record {
@@ -93,6 +97,8 @@ impl fmt::Display for Record {
             Record::TopicNameFreed { name, next_epoch } => {
                 write!(f, "another topic named {name} would start at leader epoch {next_epoch}")
             }
+            Record::FeaturesSet(features) => write!(f, "the chosen feature levels are {:?}", features.chosen),
+            Record::RecordsDeleted { id, before } => write!(f, "the records of {id} before {before} were deleted"),
         }
     }
 }

@@ -5,11 +5,14 @@
 
 use std::ops::Range;
 
-use logboom_storage::{Loss, PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, Loss, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ConfigScope, Configs, Endpoint, FenceReason, HandoverReason, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC};
+use super::{
+    ConfigScope, Configs, Endpoint, Features, FenceReason, HandoverReason, MAX_CONFIGURED_GROUPS, MAX_PARTITIONS,
+    MAX_PARTITIONS_PER_TOPIC,
+};
 use crate::{BrokerEpoch, NodeId, PartitionEpoch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +64,20 @@ pub enum Request {
     },
     AllocateProducerIds,
     ShowOffsetsTopic,
+    /// Replaces the levels of the epoch before.
+    SetFeatures(Features),
+    /// The leader reads the outcome from the image.
+    DeleteRecords(Vec<Deletion>),
+    /// Forces a leader on each partition that still has none in that epoch. The outcome is in the image.
+    ElectUnclean(Vec<(PartitionId, LeaderEpoch)>),
+}
+
+/// The leader of `leader_epoch` has seen that all the records before an offset are committed, and they are to go.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deletion {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub before: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,4 +156,6 @@ pub enum Refusal {
     TooManyPartitions,
     #[error("This change is too large to replicate; split it.")]
     TooLarge,
+    #[error("At most {MAX_CONFIGURED_GROUPS} groups may have configs; delete those of some that are gone.")]
+    TooManyConfiguredGroups,
 }

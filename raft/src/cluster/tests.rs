@@ -1,3 +1,4 @@
+mod operators;
 mod returns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -370,6 +371,9 @@ fn stored_records_keep_their_bytes() {
         Record::ProducerIdsAllocated { next: 1000 },
         Record::OffsetsTopicShown,
         Record::TopicNameFreed { name: "t".into(), next_epoch: LeaderEpoch(3) },
+        Record::FeaturesSet(Features { epoch: 1, chosen: [(Feature::Transaction, 1)].into() }),
+        Record::RecordsDeleted { id: ORDERS, before: Offset(5) },
+        Record::ConfigsSet { scope: ConfigScope::Group("g".into()), configs: Configs::new() },
     ];
     let hex = |record: &Record| codec::encode(record).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     assert_eq!(records.iter().map(hex).collect::<Vec<_>>(), include_str!("records.hex").lines().collect::<Vec<_>>());

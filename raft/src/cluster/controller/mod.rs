@@ -2,13 +2,15 @@
 
 mod brokers;
 mod partitions;
+mod settings;
 mod slots;
 mod topics;
 
 use rand::rngs::StdRng;
+pub use settings::MAX_CONFIGURED_GROUPS;
 pub use topics::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, check_topic_name};
 
-use super::{ConfigScope, Configs, Image, OFFSETS_TOPIC_ID, Outcome, Reason, Record, Refusal, Reply, Request};
+use super::{ConfigScope, Image, OFFSETS_TOPIC_ID, Outcome, Record, Reply, Request};
 
 /// A broker hands out this many producer ids for each visit to the controller.
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -45,6 +47,9 @@ pub fn decide(scratch: &mut Image, request: Request, random: &mut StdRng, record
         }
         Request::ShowOffsetsTopic if decision.image.topic(OFFSETS_TOPIC_ID).is_some() => {}
         Request::ShowOffsetsTopic => decision.record(Record::OffsetsTopicShown),
+        Request::SetFeatures(features) => decision.set_features(features)?,
+        Request::DeleteRecords(deletions) => deletions.into_iter().for_each(|it| decision.delete_records(it)),
+        Request::ElectUnclean(outages) => outages.into_iter().for_each(|(id, at)| decision.elect_unclean(id, at)),
     }
     Ok(Outcome::Done)
 }
@@ -59,25 +64,5 @@ impl Decision<'_> {
     fn record(&mut self, record: Record) {
         self.image.replay(&record);
         self.records.push(record);
-    }
-
-    fn set_configs(&mut self, scope: ConfigScope, expected: Option<Configs>, configs: Configs) -> Result<(), Refusal> {
-        if let ConfigScope::Topic(id) = scope {
-            self.stored_topic(id)?;
-        }
-        let current = self.image.configs(scope).cloned().unwrap_or_default();
-        if current == configs {
-            return Ok(());
-        }
-        if expected.is_some_and(|expected| expected != current) {
-            return Err(Refusal::Stale);
-        }
-        self.record(Record::ConfigsSet { scope, configs });
-        // In the same entry, since a lower min ISR lets leaders commit what the ELR does not have.
-        match scope {
-            ConfigScope::Topic(id) => self.change_topic(id, |_, _| Some(Reason::Reconfigured)),
-            _ => self.change_all(|_, _| Some(Reason::Reconfigured)),
-        }
-        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Changes of leader and ISR. Each one, whatever its cause, ends in [`Decision::conclude`].
 
-use logboom_storage::{PartitionId, TopicId};
+use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
 
 use super::Decision;
 use crate::NodeId;
@@ -54,6 +54,17 @@ impl Decision<'_> {
             }
         };
         self.conclude(&topic.clone(), proposal.partition.index, new, reason);
+    }
+
+    /// Ends the outage of `leader_epoch` with whichever replica is up, though it may lack committed records.
+    pub(super) fn elect_unclean(&mut self, id: PartitionId, leader_epoch: LeaderEpoch) {
+        let image = &*self.image;
+        let (Some(topic), Some(old)) = (image.topic(id.topic), image.partition(id)) else { return };
+        if old.leader.is_none() && old.leader_epoch == leader_epoch {
+            let mut new = old.clone();
+            new.settle(image.min_isr(topic, old.replicas.len()), true, |id| image.is_active(id));
+            self.conclude(&topic.clone(), id.index, new, Reason::Forced);
+        }
     }
 
     /// Offers every partition to `change`, which gives a reason for each that it wants settled again.

@@ -1,4 +1,4 @@
-//! Creating, growing and deleting topics.
+//! Creating, growing and deleting topics, and deleting their records.
 
 use logboom_storage::{LeaderEpoch, PartitionId, TopicId};
 use rand::rngs::StdRng;
@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use super::Decision;
 use crate::NodeId;
 use crate::cluster::{
-    ConfigScope, Configs, OFFSETS_TOPIC, Partition, Placement, Reason, Record, Refusal, Topic, placement,
+    ConfigScope, Configs, Deletion, OFFSETS_TOPIC, Partition, Placement, Reason, Record, Refusal, Topic, placement,
 };
 
 pub const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
@@ -105,6 +105,15 @@ impl Decision<'_> {
             self.record(freed);
         }
         Ok(())
+    }
+
+    /// Under a later leader, which may have been elected uncleanly, the same offsets could name other records.
+    pub(super) fn delete_records(&mut self, Deletion { partition: id, leader_epoch, before }: Deletion) {
+        let Ok(topic) = self.stored_topic(id.topic) else { return };
+        let is_current = topic.partition(id.index).is_some_and(|state| state.leader_epoch == leader_epoch);
+        if is_current && before > topic.deleted_before(id.index) {
+            self.record(Record::RecordsDeleted { id, before });
+        }
     }
 
     pub(super) fn stored_topic(&self, id: TopicId) -> Result<&Topic, Refusal> {
