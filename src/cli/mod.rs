@@ -14,16 +14,22 @@ mod console_producer;
 mod consumer_groups;
 mod consumer_perf_test;
 mod consuming;
+mod delete_records;
 mod dev;
 mod dump_log;
+mod features;
 mod get_offsets;
+mod groups;
+mod leader_election;
 mod local_node;
+mod log_dirs;
 mod metadata_quorum;
 mod producer_perf_test;
 mod scripts;
 mod serve;
 mod storage;
 mod topics;
+mod transactions;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -59,6 +65,12 @@ enum Command {
     ConsumerGroups(consumer_groups::ConsumerGroups),
     Configs(configs::Configs),
     GetOffsets(get_offsets::GetOffsets),
+    Transactions(transactions::Transactions),
+    DeleteRecords(delete_records::DeleteRecords),
+    LeaderElection(leader_election::LeaderElection),
+    LogDirs(log_dirs::LogDirs),
+    Groups(groups::Groups),
+    Features(features::Features),
     MetadataQuorum(metadata_quorum::MetadataQuorum),
     BrokerApiVersions(broker_api_versions::BrokerApiVersions),
     ConsoleConsumer(console_consumer::ConsoleConsumer),
@@ -85,6 +97,12 @@ impl Command {
             Command::ConsumerGroups(command) => command.run(),
             Command::Configs(command) => command.run(),
             Command::GetOffsets(command) => command.run(),
+            Command::Transactions(command) => command.run(),
+            Command::DeleteRecords(command) => command.run(),
+            Command::LeaderElection(command) => command.run(),
+            Command::LogDirs(command) => command.run(),
+            Command::Groups(command) => command.run(),
+            Command::Features(command) => command.run(),
             Command::MetadataQuorum(command) => command.run(),
             Command::BrokerApiVersions(command) => command.run(),
             Command::ConsoleConsumer(command) => command.run(),

@@ -164,8 +164,6 @@ async fn a_misspelling_is_met_with_the_nearest_real_name() {
 #[tokio::test]
 async fn a_flag_for_a_missing_feature_says_so() {
     for line in [
-        "consumer-groups --delete-offsets --group g --topic t",
-        "consumer-groups --validate-regex a",
         "configs --alter --user alice --add-config SCRAM-SHA-256=[password=p]",
         "configs --describe --entity-type users --entity-name alice --entity-type clients --entity-default",
         "configs --describe --client-defaults",

@@ -19,7 +19,8 @@ pub struct ConnectArgs {
     #[arg(long, value_name = "HOST:PORT", alias = "broker-list", global = true)]
     bootstrap_server: Option<String>,
     /// A properties file of client settings
-    #[arg(long, value_name = "FILE", aliases = ["consumer.config", "producer.config"], global = true)]
+    #[arg(long, value_name = "FILE", aliases = ["consumer.config", "producer.config", "admin.config"])]
+    #[arg(global = true)]
     command_config: Option<PathBuf>,
     /// A client setting, which wins over the file
     #[arg(long, value_name = "KEY=VALUE", aliases = ["consumer-property", "producer-property"], global = true)]

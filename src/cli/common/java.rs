@@ -12,22 +12,37 @@ pub fn message(error: &Error) -> String {
     }
 }
 
-/// The exception's class, then its [`message`].
+/// The exception's [`class`], then its [`message`].
 pub fn exception(error: &Error) -> String {
-    match stock(error) {
-        Some((class, _)) => format!("org.apache.kafka.common.errors.{class}Exception: {}", message(error)),
-        None => error.to_string(),
-    }
+    class(error).map_or_else(|| error.to_string(), |class| format!("{class}: {}", message(error)))
+}
+
+pub fn class(error: &Error) -> Option<String> {
+    stock(error).map(|(class, _)| format!("org.apache.kafka.common.errors.{class}Exception"))
 }
 
 fn stock(error: &Error) -> Option<(&'static str, &'static str)> {
+    use ResponseError::*;
     Some(match error.code()? {
-        ResponseError::UnknownTopicOrPartition => {
-            ("UnknownTopicOrPartition", "This server does not host this topic-partition.")
+        UnknownTopicOrPartition => ("UnknownTopicOrPartition", "This server does not host this topic-partition."),
+        InvalidTopicException => ("InvalidTopic", "The request attempted to perform an operation on an invalid topic."),
+        InvalidGroupId => ("InvalidGroupId", "The group id is invalid."),
+        NonEmptyGroup => ("GroupNotEmpty", "The group is not empty."),
+        GroupIdNotFound => ("GroupIdNotFound", "The group id does not exist."),
+        GroupSubscribedToTopic => (
+            "GroupSubscribedToTopic",
+            "Deleting offsets of a topic is forbidden while the consumer group is actively subscribed to it.",
+        ),
+        OffsetOutOfRange => {
+            ("OffsetOutOfRange", "The requested offset is not within the range of offsets maintained by the server.")
         }
-        ResponseError::InvalidGroupId => ("InvalidGroupId", "The group id is invalid."),
-        ResponseError::NonEmptyGroup => ("GroupNotEmpty", "The group is not empty."),
-        ResponseError::GroupIdNotFound => ("GroupIdNotFound", "The group id does not exist."),
+        PolicyViolation => ("PolicyViolation", "Request parameters do not satisfy the configured policy."),
+        KafkaStorageError => ("KafkaStorage", "Disk error when trying to access log file on the disk."),
+        PreferredLeaderNotAvailable => ("PreferredLeaderNotAvailable", "The preferred leader was not available."),
+        EligibleLeadersNotAvailable => {
+            ("EligibleLeadersNotAvailable", "Eligible topic partition leaders are not available.")
+        }
+        TransactionalIdNotFound => ("TransactionalIdNotFound", "The transactionalId could not be found."),
         _ => return None,
     })
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod connect;
 pub mod java;
 mod output;
+pub mod partitions_file;
 mod progress;
 mod table;
 mod topic_filter;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 pub use arguments::{key_value, parse};
 pub use connect::{ConnectArgs, read_properties};
+use kafka_protocol::ResponseError;
 pub use output::{OutputArgs, Stdout, is_closed_pipe};
 pub use progress::{Progress, in_batches};
 pub use table::Table;
@@ -25,6 +27,11 @@ pub use topic_filter::TopicFilter;
 #[derive(Debug, thiserror::Error)]
 #[error("the command failed")]
 pub struct Reported;
+
+/// Whether the cluster said no, as opposed to being unable to say.
+pub fn is_refusal(error: &logboom_client::Error) -> bool {
+    error.code().is_some_and(|code| code == ResponseError::UnknownTopicOrPartition || !code.is_retriable())
+}
 
 /// Runs a tool on this thread alone, which starts sooner than a pool does.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

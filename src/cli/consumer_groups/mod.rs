@@ -3,32 +3,35 @@
 //! Kafka's tool prints a refusal about a group on standard output and still exits with 0, and scripts count on both.
 //! So does this one, unless it prints JSON. A cluster that cannot be reached and bad input always end with 1.
 
+mod delete_offsets;
 mod describe;
 mod list;
 mod offsets_file;
+mod pattern;
 mod reset;
 mod target;
 
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use kafka_protocol::ResponseError::UnknownTopicOrPartition;
 use logboom_client::{Admin, Error};
 use serde::Serialize;
 
-use super::common::{ConnectArgs, OutputArgs, Reported, block_on, in_batches, java, joined};
+use super::common::{ConnectArgs, OutputArgs, Reported, block_on, in_batches, is_refusal, java, joined};
 
 const ACTIONS: [&str; 6] = ["list", "describe", "delete", "reset_offsets", "delete_offsets", "validate_regex"];
 
-/// List, describe or delete consumer groups, or move their offsets.
+/// List, describe or delete consumer groups, or move or delete their offsets.
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("action").required(true).args(ACTIONS)))]
 #[command(after_help = "Examples:
   logboom consumer-groups --describe --group billing
   logboom consumer-groups --list --state stable,empty
-  logboom consumer-groups --reset-offsets --group billing --topic orders:0,1 --by-duration PT1H --execute")]
+  logboom consumer-groups --reset-offsets --group billing --topic orders:0,1 --by-duration PT1H --execute
+  logboom consumer-groups --delete-offsets --group billing --topic orders")]
 pub struct ConsumerGroups {
     /// Print the ids of groups
     #[arg(long)]
@@ -42,9 +45,12 @@ pub struct ConsumerGroups {
     /// Move the offsets of groups that have no members
     #[arg(long)]
     reset_offsets: bool,
-    #[arg(long, hide = true)]
+    /// Delete one group's offsets for topics that its members do not subscribe to
+    #[arg(long, requires = "topic")]
+    #[arg(conflicts_with_all = ["all_groups", "all_topics", "from_file", "export", "offsets", "members", "state", "kind"])]
     delete_offsets: bool,
-    #[arg(long, hide = true)]
+    /// Say whether a consumer could subscribe with this pattern. It needs no cluster
+    #[arg(long, value_name = "REGEX")]
     validate_regex: Option<String>,
 
     /// A group's id. May be repeated
@@ -84,10 +90,10 @@ pub struct ConsumerGroups {
 
 impl ConsumerGroups {
     pub fn run(self) -> Result<()> {
-        if self.delete_offsets {
-            bail!("Logboom cannot delete single offsets yet; use --reset-offsets, or --delete the whole group");
+        if let Some(pattern) = &self.validate_regex {
+            return self.output.print(&pattern::validate(pattern));
         }
-        ensure!(self.validate_regex.is_none(), "Logboom's brokers do not match subscription patterns yet (KIP-848)");
+        ensure!(!self.delete_offsets || self.group.len() == 1, "--delete-offsets takes exactly one --group");
         ensure!(
             self.list || self.all_groups || !self.group.is_empty(),
             "say which group, with --group or --all-groups"
@@ -106,6 +112,7 @@ impl ConsumerGroups {
             let groups = self.groups(&admin).await?;
             let done = match reset {
                 Some(reset) => self.reset(&admin, &groups, reset).await,
+                None if self.delete_offsets => self.delete_offsets(&admin, &groups[0]).await,
                 None if self.delete => self.delete(&admin, &groups).await,
                 None => self.describe(&admin, &groups).await,
             };
@@ -134,6 +141,11 @@ impl ConsumerGroups {
         self.conclude(&plans, plans.errors())
     }
 
+    async fn delete_offsets(&self, admin: &Admin, group: &str) -> Result<()> {
+        let deletions = delete_offsets::delete(admin, group, &self.reset.topic).await;
+        self.conclude(&deletions, deletions.errors())
+    }
+
     async fn delete(&self, admin: &Admin, groups: &[String]) -> Result<()> {
         let results = in_batches("groups", groups, async |groups| admin.delete_groups(groups).await).await;
         let deletion = |(group, result): (&String, &Result<(), Error>)| Deletion {
@@ -160,11 +172,6 @@ impl ConsumerGroups {
         };
         self.output.print(&format!("\nError: Executing consumer group command failed due to {cause}\n"))
     }
-}
-
-/// Whether the cluster said no, as opposed to being unable to say.
-fn is_refusal(error: &Error) -> bool {
-    error.code().is_some_and(|code| code == UnknownTopicOrPartition || !code.is_retriable())
 }
 
 #[derive(Serialize)]

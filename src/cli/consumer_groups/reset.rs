@@ -21,12 +21,12 @@ use crate::cli::common::{Progress, Table, advise, in_batches, java, joined};
 pub struct ResetArgs {
     /// A topic, or some of its partitions as in orders:0,1. May be repeated
     #[arg(long, conflicts_with_all = ["list", "describe", "all_topics", "from_file"])]
-    topic: Vec<Scope>,
+    pub topic: Vec<Scope>,
     /// Every partition that the group has an offset for
     #[arg(long)]
     all_topics: bool,
     /// Only print the new offsets, which is the default
-    #[arg(long, conflicts_with_all = ["execute", "delete"])]
+    #[arg(long, conflicts_with_all = ["execute", "delete", "delete_offsets"])]
     dry_run: bool,
     /// Commit the new offsets
     #[arg(long)]
@@ -39,10 +39,10 @@ pub struct ResetArgs {
 }
 
 #[derive(Clone)]
-struct Scope {
-    topic: String,
+pub struct Scope {
+    pub topic: String,
     /// `None` for all of them.
-    partitions: Option<Vec<i32>>,
+    pub partitions: Option<Vec<i32>>,
 }
 
 impl FromStr for Scope {
