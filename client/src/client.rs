@@ -45,10 +45,17 @@ pub struct Client {
     routes: Arc<Mutex<Routes>>,
 }
 
+/// What a coordinator's key names, as FindCoordinator numbers it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Coordinated {
+    Group = 0,
+    Transaction = 1,
+}
+
 #[derive(Default)]
 struct Routes {
     metadata: Arc<Metadata>,
-    coordinators: BTreeMap<String, Address>,
+    coordinators: BTreeMap<(Coordinated, String), Address>,
     /// Who gets the requests that any broker can answer.
     favourite: Option<Address>,
     last_failure: Option<Instant>,
@@ -207,15 +214,26 @@ impl Client {
 
     /// Makes one attempt to reach a group's coordinator.
     pub async fn coordinator(&self, group: &str) -> Result<Connection, Error> {
-        let known = self.routes.lock().coordinators.get(group).cloned();
+        self.coordinator_of(Coordinated::Group, group).await
+    }
+
+    /// Makes one attempt to reach the coordinator of a transactional id.
+    pub async fn transaction_coordinator(&self, id: &str) -> Result<Connection, Error> {
+        self.coordinator_of(Coordinated::Transaction, id).await
+    }
+
+    async fn coordinator_of(&self, kind: Coordinated, name: &str) -> Result<Connection, Error> {
+        let key = (kind, name.to_owned());
+        let known = self.routes.lock().coordinators.get(&key).cloned();
         if let Some(address) = known {
             return self.connect(&address).await;
         }
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
+        let request =
+            FindCoordinatorRequest::default().with_key_type(kind as i8).with_coordinator_keys(vec![text(name)]);
         let found = only(self.look_up(&request, None).await?.coordinators)?;
         Error::check(found.error_code, found.error_message.as_ref())?;
         let address = advertised(&found.host, found.port)?;
-        self.routes.lock().coordinators.insert(group.to_owned(), address.clone());
+        self.routes.lock().coordinators.insert(key, address.clone());
         self.connect(&address).await
     }
 
@@ -275,6 +293,14 @@ impl Client {
     pub(crate) fn backoff(&self, failures: u32) -> Duration {
         self.config.retry_backoff.after(failures, self.env.random.next())
     }
+
+    /// Prepares for another attempt after this error, and returns the pause before it.
+    pub(crate) fn recover_from(&self, error: &Error, failures: u32) -> Duration {
+        if error.code() != Some(ResponseError::ConcurrentTransactions) {
+            self.doubt_routes();
+        }
+        self.config.backoff_for(error).after(failures, self.env.random.next())
+    }
 }
 
 /// A duration as requests carry it.
@@ -286,23 +312,28 @@ pub(crate) fn millis(duration: Duration) -> i32 {
 pub(crate) struct Retries {
     client: Client,
     began: Instant,
+    patience: Duration,
     failures: u32,
 }
 
 impl Retries {
     pub(crate) fn new(client: &Client) -> Retries {
-        Retries { client: client.clone(), began: Instant::now(), failures: 0 }
+        Retries::within(client, client.config.default_api_timeout)
+    }
+
+    pub(crate) fn within(client: &Client, patience: Duration) -> Retries {
+        Retries { client: client.clone(), began: Instant::now(), patience, failures: 0 }
     }
 
     /// Pauses before the next attempt, or gives the error back if there is to be none.
     pub(crate) async fn after(&mut self, error: Error) -> Result<(), Error> {
-        self.client.doubt_routes();
-        if !error.is_retriable() || self.began.elapsed() >= self.client.config.default_api_timeout {
+        self.failures = self.failures.saturating_add(1);
+        let pause = self.client.recover_from(&error, self.failures);
+        if !error.is_retriable() || self.began.elapsed() >= self.patience {
             return Err(error);
         }
         tracing::debug!(%error, "trying again");
-        self.failures = self.failures.saturating_add(1);
-        sleep(self.client.backoff(self.failures)).await;
+        sleep(pause).await;
         Ok(())
     }
 }

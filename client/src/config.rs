@@ -12,10 +12,15 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::Address;
+use kafka_protocol::ResponseError;
+
+use crate::{Address, Error};
 
 /// Longer waits are cut to this century, which unlike them can be added to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The first pause for the markers of an earlier transaction, which take about one write.
+const MARKERS_PAUSE: Duration = Duration::from_millis(1);
 
 /// What producers, consumers and admin clients have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +67,13 @@ impl Default for ClientConfig {
 impl ClientConfig {
     pub fn new(bootstrap_servers: Vec<Address>) -> ClientConfig {
         ClientConfig { bootstrap_servers, ..ClientConfig::default() }
+    }
+
+    pub(crate) fn backoff_for(&self, error: &Error) -> Backoff {
+        match error.code() {
+            Some(ResponseError::ConcurrentTransactions) => Backoff { first: MARKERS_PAUSE, ..self.retry_backoff },
+            _ => self.retry_backoff,
+        }
     }
 }
 
@@ -185,6 +197,14 @@ pub(crate) fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Result<T, S
 pub(crate) fn name(text: &str) -> Result<String, String> {
     let fits = text.len() <= i16::MAX as usize;
     fits.then(|| text.to_owned()).ok_or_else(|| format!("it must not be longer than {} bytes", i16::MAX))
+}
+
+pub(crate) fn id(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("it must not be empty".to_owned()) } else { name(text) }
+}
+
+pub(crate) fn interval(text: &str) -> Result<Duration, String> {
+    number(text, 1..=i32::MAX as u64).map(Duration::from_millis)
 }
 
 /// For a setting that cannot be honoured, and would mislead if it were ignored.

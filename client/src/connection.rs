@@ -30,6 +30,7 @@ const CLIENT_NAME: &str = "logboom";
 pub struct Connection {
     link: Arc<Link>,
     versions: Arc<BTreeMap<i16, VersionRange>>,
+    features: Arc<BTreeMap<String, i16>>,
 }
 
 struct Link {
@@ -80,7 +81,7 @@ impl Connection {
             task,
             failure,
         };
-        let mut connection = Connection { link: Arc::new(link), versions: Arc::default() };
+        let mut connection = Connection { link: Arc::new(link), versions: Arc::default(), features: Arc::default() };
 
         let hello = ApiVersionsRequest::default()
             .with_client_software_name(CLIENT_NAME.into())
@@ -100,6 +101,13 @@ impl Connection {
         let ranges =
             reply.api_keys.iter().map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version }));
         self.versions = Arc::new(ranges.collect());
+        let levels = reply.finalized_features.iter().map(|it| (it.name.to_string(), it.max_version_level));
+        self.features = Arc::new(levels.collect());
+    }
+
+    /// The level at which the cluster had finalized a feature when this connection opened, or 0.
+    pub fn finalized_level(&self, feature: &str) -> i16 {
+        self.features.get(feature).copied().unwrap_or(0)
     }
 
     pub fn address(&self) -> &Address {

@@ -60,7 +60,7 @@ impl Error {
         match self {
             Error::Disconnected { .. } | Error::TimedOut { .. } | Error::Busy(_) => true,
             Error::Unreachable(failures) => failures.iter().any(Error::is_retriable),
-            Error::Refused { code, .. } => code.is_retriable(),
+            Error::Refused { code, .. } => code.is_retriable() || *code == ResponseError::ConcurrentTransactions,
             _ => false,
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! - A [`Connection`] carries any request to one broker.
 //! - A [`Client`] knows a cluster. It finds the leader or coordinator for a request, and tries again when that fails.
-//! - A [`Producer`] batches records, and writes them once and in order.
+//! - A [`Producer`] batches records, and writes them once and in order. A [`TransactionalProducer`] writes them
+//!   all or not at all, and a [`Consumer`] reads them.
 //!
 //! The network, the wall clock and chance all come from an [`env::Env`], so the client also runs under a simulator.
 //! It needs brokers that speak the protocol of Kafka 3.0 or later.
@@ -34,7 +35,10 @@ pub use header::Header;
 pub use logboom_storage::Compression;
 pub use metadata::{Metadata, Partition, Topic, TopicPartition, Topics};
 pub use offsets::{Committed, Isolation, ListedOffset, Member, Position};
-pub use producer::{Acks, ProduceError, Producer, ProducerConfig, ProducerRecord};
+pub use producer::{
+    Acks, CommitError, ProduceError, Producer, ProducerConfig, ProducerRecord, Transaction, TransactionError,
+    TransactionalProducer,
+};
 pub use serialization::{Deserializer, Serializer};
 
 use kafka_protocol::protocol::StrBytes;

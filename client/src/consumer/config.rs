@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Assignor;
-use crate::config::{Setting, boolean, millis, name, number, one_of};
+use crate::config::{Setting, boolean, id, interval, millis, name, number, one_of};
 use crate::{Address, ClientConfig, Config, ConfigError, Isolation};
 
 /// The most that a request can carry, which is nearly 25 days.
@@ -18,6 +18,10 @@ pub struct ConsumerConfig {
     pub standalone: bool,
     /// `group.instance.id`: makes a static member, which keeps its partitions through a restart (KIP-345).
     pub group_instance_id: Option<String>,
+    /// `group.protocol`
+    pub group_protocol: GroupProtocol,
+    /// `group.remote.assignor`: which of the coordinator's assignors to vote for. With `None` it chooses.
+    pub remote_assignor: Option<String>,
     /// `partition.assignment.strategy`, the preferred one first.
     pub assignors: Vec<Assignor>,
     /// `session.timeout.ms`: how long the group waits for a heartbeat.
@@ -49,6 +53,17 @@ pub struct ConsumerConfig {
     pub exclude_internal_topics: bool,
     /// `allow.auto.create.topics`
     pub allow_auto_create_topics: bool,
+    /// `client.rack`: lets a leader name a replica in this rack to read from (KIP-392).
+    pub rack: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupProtocol {
+    /// The members meet for a round, and one of them assigns.
+    Classic,
+    /// The coordinator assigns, and moves one member at a time (KIP-848). It also sets the session's timeout and the
+    /// heartbeats' interval, so those settings and `partition.assignment.strategy` have no effect.
+    Consumer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +81,8 @@ impl Default for ConsumerConfig {
             group_id: None,
             standalone: false,
             group_instance_id: None,
+            group_protocol: GroupProtocol::Classic,
+            remote_assignor: None,
             assignors: vec![Assignor::Range, Assignor::CooperativeSticky],
             session_timeout: Duration::from_secs(45),
             heartbeat_interval: Duration::from_secs(3),
@@ -81,6 +98,7 @@ impl Default for ConsumerConfig {
             isolation: Isolation::ReadUncommitted,
             exclude_internal_topics: true,
             allow_auto_create_topics: true,
+            rack: None,
         }
     }
 }
@@ -100,10 +118,16 @@ impl ConsumerConfig {
         self
     }
 
+    pub(super) fn is_classic(&self) -> bool {
+        self.group_protocol == GroupProtocol::Classic
+    }
+
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         let conflict = if self.client.bootstrap_servers.is_empty() {
             "bootstrap.servers must name at least one broker"
-        } else if self.heartbeat_interval >= self.session_timeout {
+        } else if self.is_classic() && self.remote_assignor.is_some() {
+            "group.remote.assignor needs group.protocol=consumer"
+        } else if self.is_classic() && self.heartbeat_interval >= self.session_timeout {
             "heartbeat.interval.ms must be less than session.timeout.ms; a third of it is usual"
         } else if self.standalone && self.group_id.is_some() {
             "a standalone consumer cannot have a group.id"
@@ -120,7 +144,8 @@ impl Config for ConsumerConfig {
     const SETTINGS: &'static [Setting<ConsumerConfig>] = &[
         ("group.id", |c, text| id(text).map(|it| c.group_id = Some(it))),
         ("group.instance.id", |c, text| id(text).map(|it| c.group_instance_id = Some(it))),
-        ("group.protocol", |_, text| one_of(text, &[("classic", ())])),
+        ("group.protocol", |c, text| one_of(text, GROUP_PROTOCOLS).map(|it| c.group_protocol = it)),
+        ("group.remote.assignor", |c, text| id(text).map(|it| c.remote_assignor = Some(it))),
         ("partition.assignment.strategy", |c, text| assignors(text).map(|it| c.assignors = it)),
         ("session.timeout.ms", |c, text| interval(text).map(|it| c.session_timeout = it)),
         ("heartbeat.interval.ms", |c, text| interval(text).map(|it| c.heartbeat_interval = it)),
@@ -136,6 +161,7 @@ impl Config for ConsumerConfig {
         ("isolation.level", |c, text| one_of(text, ISOLATION_LEVELS).map(|it| c.isolation = it)),
         ("exclude.internal.topics", |c, text| boolean(text).map(|it| c.exclude_internal_topics = it)),
         ("allow.auto.create.topics", |c, text| boolean(text).map(|it| c.allow_auto_create_topics = it)),
+        ("client.rack", |c, text| name(text).map(|it| c.rack = Some(it).filter(|rack| !rack.is_empty()))),
     ];
 
     fn client(&mut self) -> &mut ClientConfig {
@@ -143,19 +169,13 @@ impl Config for ConsumerConfig {
     }
 }
 
+const GROUP_PROTOCOLS: &[(&str, GroupProtocol)] =
+    &[("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)];
 const ISOLATION_LEVELS: &[(&str, Isolation)] =
     &[("read_uncommitted", Isolation::ReadUncommitted), ("read_committed", Isolation::ReadCommitted)];
 
-fn id(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("it must not be empty".to_owned()) } else { name(text) }
-}
-
 fn size(text: &str) -> Result<i32, String> {
     number(text, 0..=i32::MAX)
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    number(text, 1..=i32::MAX as u64).map(Duration::from_millis)
 }
 
 fn assignors(text: &str) -> Result<Vec<Assignor>, String> {

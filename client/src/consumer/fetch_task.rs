@@ -160,13 +160,21 @@ impl FetchTask {
                 Wanted { topic_id: route.topic_id, leader_epoch: route.leader_epoch, offset: cursor.offset },
             )
         });
-        let request = self.sessions.lock().entry(broker).or_default().request(wants.collect(), config);
+        // A leader that is told the rack would only name the same follower again.
+        let rack = config.rack.as_deref().filter(|_| !questions.iter().any(|question| question.insists_on_leader));
+        let request = self.sessions.lock().entry(broker).or_default().request(wants.collect(), rack, config);
         let reply =
             self.client.ask_within(&connection, &request, config.fetch_max_wait + config.client.request_timeout).await;
         let answers = self.sessions.lock().entry(broker).or_default().on_reply(reply)?.into_iter();
-        Ok(answers
-            .map(|(partition, data)| (partition, Fetched::new(data, config.isolation).map(Answer::Fetched)))
-            .collect())
+        let answers = answers.map(|(partition, data)| {
+            let preferred = known(data.preferred_read_replica.0).filter(|&replica| replica != broker);
+            let answer = Fetched::new(data, config.isolation).map(|fetched| match (fetched, preferred) {
+                (None, Some(replica)) => Answer::Elsewhere(replica),
+                (fetched, _) => Answer::Fetched(fetched),
+            });
+            (partition, answer)
+        });
+        Ok(answers.collect())
     }
 
     /// Refreshes when asked to, when metadata grows old, and for as long as a topic is missing.

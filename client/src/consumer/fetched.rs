@@ -59,6 +59,8 @@ impl Fetched {
             let aborted =
                 batch.producer_id().filter(|producer| batch.is_transactional() && aborting.contains(producer));
             match (batch.is_control(), aborted) {
+                // Compaction keeps the header of a batch that it has emptied, for the sake of its producer and offsets.
+                _ if batch.record_count() == 0 => {}
                 (false, None) => batches.push_back(batch),
                 (true, Some(producer)) if is_abort_marker(&batch)? => drop(aborting.remove(&producer)),
                 _ => {}
@@ -130,6 +132,7 @@ pub(super) mod tests {
     use bytes::{Bytes, BytesMut};
     use kafka_protocol::messages::fetch_response::AbortedTransaction;
     use kafka_protocol::records::{self as wire, RecordBatchEncoder, RecordEncodeOptions};
+    use logboom_storage::{BatchBuilder, LeaderEpoch, Timestamp};
 
     use super::*;
 
@@ -193,6 +196,20 @@ pub(super) mod tests {
         {
             let (records, next) = read_all(data.clone(), isolation).unwrap();
             assert_eq!((&Vec::from_iter(records.iter().map(|record| record.offset))[..], next), (seen, 9));
+        }
+    }
+
+    #[test]
+    fn the_position_passes_what_compaction_has_removed() {
+        let kept = |offsets: &[i64], span: Range<i64>| {
+            let mut builder = BatchBuilder::new(Offset(span.start), LeaderEpoch(1));
+            offsets.iter().for_each(|&offset| builder.push(Offset(offset), Timestamp(0), None, None));
+            builder.finish(Offset(span.end)).parts().concat()
+        };
+        let log = [kept(&[4, 6], 3..9), kept(&[], 20..30), kept(&[40], 40..41), kept(&[], 50..60)];
+        for (batches, seen, end) in [(0..1, &[4, 6][..], 9), (1..2, &[], 30), (0..4, &[4, 6, 40], 60)] {
+            let (records, next) = read_all(reply(log[batches].concat()), Isolation::default()).unwrap();
+            assert_eq!((&Vec::from_iter(records.iter().map(|record| record.offset))[..], next), (seen, end));
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ConsumerError;
 use super::commits::Pending;
-use super::membership::Call;
+use super::membership::{Call, Farewell};
 use super::state::{Shared, State, doze};
 use crate::{Client, Error, Topics};
 
@@ -57,6 +57,19 @@ fn next_work(state: &mut State) -> Option<Work> {
     commits.map(Work::Commit).or_else(|| state.membership.next_call(now).map(Work::Call))
 }
 
+/// Makes one attempt.
+pub(super) async fn leave(client: &Client, farewell: &Farewell) -> Result<(), Error> {
+    let code = match farewell {
+        Farewell::Classic(request) => {
+            client.ask(&client.coordinator(&request.group_id).await?, request).await?.error_code
+        }
+        Farewell::Consumer(request) => {
+            client.ask(&client.coordinator(&request.group_id).await?, request).await?.error_code
+        }
+    };
+    Error::check(code, None)
+}
+
 struct GroupTask<'a> {
     shared: &'a Shared,
     client: Client,
@@ -90,13 +103,26 @@ impl GroupTask<'_> {
                 let outcome = reply.and_then(|reply| Error::check(reply.error_code, None));
                 state.lock().membership.on_heartbeat(outcome, Instant::now())
             }
-            Call::Leave(request) => self.ask(&request, config.client.request_timeout).await.map(drop),
+            Call::ConsumerHeartbeat(request) => {
+                let reply = self.ask(&request, self.patience()).await;
+                let (metadata, mut state) = (self.client.metadata(), state.lock());
+                let outcome = state.membership.on_consumer_heartbeat(reply, &metadata, Instant::now());
+                if state.membership.lacks_names() {
+                    state.interests += 1;
+                    self.shared.wake_fetch_task.notify_one();
+                }
+                outcome
+            }
+            Call::Leave(farewell) => leave(&self.client, &farewell).await,
         }
     }
 
     async fn commit(&self, commits: Pending) -> Result<(), Error> {
         let (shared, state) = (self.shared, &self.shared.state);
-        let member = shared.group().and_then(|group| state.lock().committer(group));
+        let member = shared.group().and_then(|group| match state.lock() {
+            state if Some(commits.since) < state.commits_void_before => Err(ConsumerError::NotAMember.into()),
+            state => state.committer(group),
+        });
         let outcome = match member {
             Ok(member) => self.client.try_commit(&member, &commits.offsets, self.patience()).await,
             Err(error) => Err(error),
@@ -107,14 +133,16 @@ impl GroupTask<'_> {
             commits.settle(Ok(()));
             return Ok(());
         };
+        error.code().into_iter().for_each(|code| state.lock().membership.on_commit_refused(code));
+        // A heartbeat goes next, and brings the new epoch or the news that the member is out.
+        let is_stale = error.code() == Some(ResponseError::StaleMemberEpoch) && state.lock().subscribes();
         // Java does not wait for a topic to appear either.
-        let may_pass = error.is_retriable() && error.code() != Some(ResponseError::UnknownTopicOrPartition);
+        let may_pass = is_stale || error.is_retriable() && error.code() != Some(ResponseError::UnknownTopicOrPartition);
         if may_pass && commits.since.elapsed() < shared.config.client.default_api_timeout {
             let mut state = state.lock();
             state.commits = Some(commits.followed_by(state.commits.take()));
             return Err(error);
         }
-        error.code().into_iter().for_each(|code| state.lock().membership.on_commit_refused(code));
         commits.settle(Err(match error.code() {
             Some(ResponseError::UnknownMemberId | ResponseError::IllegalGeneration) => ConsumerError::NotAMember.into(),
             _ => error.clone(),

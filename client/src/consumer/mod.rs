@@ -50,13 +50,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 pub use assignor::Assignor;
 pub use commits::Commit;
-pub use config::{ConsumerConfig, OffsetReset};
+pub use config::{ConsumerConfig, GroupProtocol, OffsetReset};
 pub use error::ConsumerError;
 pub use hooks::{ConsumerInterceptor, Rebalance, RebalanceListener};
 pub use record::{Record, TimestampType};
 
 use crate::env::Env;
-use crate::{Client, Committed, Error, TopicPartition};
+use crate::{Client, Committed, Error, Member, TopicPartition};
 use error::misuse;
 use fetch_task::FetchTask;
 use state::{Interest, Shared};
@@ -118,7 +118,14 @@ impl Consumer {
     }
 
     /// Subscribes to every topic whose whole name matches. New ones are found within `metadata.max.age.ms`.
+    /// Under `group.protocol=consumer` the coordinator does the matching, and a poll reports a pattern that it refuses.
     pub fn subscribe_matching(&mut self, pattern: &str) -> Result<(), Error> {
+        if pattern.is_empty() {
+            return Err(misuse("an empty pattern matches no topic"));
+        }
+        if !self.shared.config.is_classic() && !self.shared.config.standalone {
+            return self.subscribe_to(Interest::RemotePattern(pattern.to_owned()));
+        }
         let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
         self.subscribe_to(Interest::Pattern(whole.map_err(|error| misuse(error.to_string()))?))
     }
@@ -130,13 +137,17 @@ impl Consumer {
         }
         self.shared.change(|state| match state.interest {
             Interest::Assigned => Err(misuse("a consumer cannot both assign and subscribe; unsubscribe first")),
-            _ if self.shared.config.assignors.is_empty() => {
+            _ if self.shared.config.is_classic() && self.shared.config.assignors.is_empty() => {
                 Err(misuse("partition.assignment.strategy names no assignor"))
             }
             _ => {
-                // A member lets go of what it no longer wants at the very next poll, without waiting for metadata.
-                if let (Interest::Topics(topics), true) = (&interest, state.subscribes() && !standalone) {
-                    state.membership.subscribe(topics.clone());
+                match &interest {
+                    // A member lets go of what it no longer wants at the very next poll, without waiting for metadata.
+                    Interest::Topics(topics) if state.subscribes() && !standalone => {
+                        state.membership.subscribe(topics.clone());
+                    }
+                    Interest::RemotePattern(pattern) => state.membership.subscribe_matching(pattern.clone()),
+                    _ => {}
                 }
                 state.set_interest(interest);
                 Ok(())
@@ -159,14 +170,15 @@ impl Consumer {
         Ok(())
     }
 
-    /// The topics that are subscribed to. Those of a pattern are known once a poll has looked.
+    /// The topics that are subscribed to. Those of a pattern are known once a poll has looked. If the coordinator does
+    /// the matching, only those that it has assigned are.
     pub fn subscription(&self) -> BTreeSet<String> {
         let state = self.shared.state.lock();
+        let assigned = || state.positions.partitions().map(|partition| partition.topic.clone()).collect();
         match &state.interest {
             Interest::Topics(topics) => topics.clone(),
-            Interest::Pattern(_) if self.shared.config.standalone => {
-                state.positions.partitions().map(|partition| partition.topic.clone()).collect()
-            }
+            Interest::Pattern(_) if self.shared.config.standalone => assigned(),
+            Interest::RemotePattern(_) => assigned(),
             _ => state.membership.topics().cloned().collect(),
         }
     }
@@ -253,6 +265,9 @@ impl Consumer {
             self.shared.flush_commits().await;
         }
         self.shared.change(|state| {
+            if !state.has_no_commits() && !matches!(change, Rebalance::Assigned(_)) {
+                state.commits_void_before = Some(Instant::now());
+            }
             state.membership.carried_out(&change);
             state.positions.assign(state.membership.owned());
         });
@@ -274,8 +289,18 @@ impl Consumer {
 
     /// Starts to commit all that polls have returned.
     pub fn commit_async(&self) -> Commit {
-        let consumed = self.shared.state.lock().positions.consumed();
-        self.commit_offsets(consumed)
+        self.commit_offsets(self.consumed())
+    }
+
+    /// The offsets past all that polls have returned, and past the markers and aborted records that they left out.
+    pub fn consumed(&self) -> Offsets {
+        self.shared.state.lock().positions.consumed()
+    }
+
+    /// In whose name a transaction commits this consumer's offsets. Take it after the poll whose records the transaction
+    /// covers, and end the transaction before the next.
+    pub fn group_metadata(&self) -> Result<Member, Error> {
+        self.shared.state.lock().committer(self.shared.group()?)
     }
 
     /// Starts to commit these offsets. Commits take effect in the order of the calls that made them.
@@ -306,13 +331,9 @@ impl Consumer {
             state.membership.farewell()
         });
         self.talking_to_group = tokio::spawn(group_task::run(self.shared.clone()));
-        if let Some(request) = farewell {
+        if let Some(farewell) = farewell {
             let client = self.client();
-            let leave = || async {
-                let reply = client.ask(&client.coordinator(&request.group_id).await?, &request).await?;
-                Error::check(reply.error_code, None)
-            };
-            let _ = timeout(FAREWELL, client.retrying(leave)).await;
+            let _ = timeout(FAREWELL, client.retrying(|| group_task::leave(client, &farewell))).await;
         }
         committed.and(heard)
     }

@@ -30,6 +30,12 @@ impl Consumer {
         self.reset(partitions, OffsetReset::Latest)
     }
 
+    /// Takes every partition back to what the group has committed, as after a transaction that failed. Offsets that
+    /// are pending in a transaction are waited for, so this is also right after a commit whose outcome is unknown.
+    pub fn seek_to_committed(&self) {
+        self.shared.change(|state| state.positions.forget_places());
+    }
+
     /// Polls return nothing from these until they are resumed or revoked.
     pub fn pause(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
         self.for_each(partitions, |positions, partition| positions.set_paused(partition, true))

@@ -40,7 +40,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn request(&mut self, wants: Wants, config: &ConsumerConfig) -> FetchRequest {
+    pub fn request(&mut self, wants: Wants, rack: Option<&str>, config: &ConsumerConfig) -> FetchRequest {
         let before = std::mem::replace(&mut self.wants, wants);
         let recreated =
             |(partition, was): (_, &Wanted)| self.wants.get(partition).is_some_and(|is| is.topic_id != was.topic_id);
@@ -77,6 +77,7 @@ impl Session {
             .with_min_bytes(config.fetch_min_bytes)
             .with_max_bytes(config.fetch_max_bytes)
             .with_isolation_level(config.isolation as i8)
+            .with_rack_id(text(rack.unwrap_or_default()))
             .with_session_id(self.id)
             .with_session_epoch(self.epoch)
             .with_topics(topics.collect())
@@ -131,7 +132,7 @@ mod tests {
         let wants = offsets.iter().map(|&(index, offset)| {
             (Arc::new(TopicPartition::new("t", index)), Wanted { topic_id: Uuid::max(), leader_epoch: 0, offset })
         });
-        let request = session.request(wants.collect(), &ConsumerConfig::default());
+        let request = session.request(wants.collect(), None, &ConsumerConfig::default());
         let listed: Vec<_> = request.topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.partition).collect();
         let gone: Vec<_> = request.forgotten_topics_data.iter().flat_map(|topic| &topic.partitions).collect();
         format!("session {}.{} +{listed:?} -{gone:?}", request.session_id, request.session_epoch)

@@ -33,6 +33,8 @@ pub(super) struct State {
     pub commits: Option<Pending>,
     /// Whether the group task has a commit out.
     pub committing: bool,
+    /// When partitions last went while a commit was still being tried. It could overwrite those of their next owner.
+    pub commits_void_before: Option<Instant>,
     pub interceptors: Vec<Arc<dyn ConsumerInterceptor>>,
     /// Counts changes of interest, each of which calls for fresh metadata.
     pub interests: u64,
@@ -46,6 +48,8 @@ pub(super) enum Interest {
     Assigned,
     Topics(BTreeSet<String>),
     Pattern(Regex),
+    /// One that the coordinator matches.
+    RemotePattern(String),
 }
 
 impl Shared {
@@ -54,9 +58,10 @@ impl Shared {
         let state = State {
             interest: Interest::Nothing,
             positions: Positions::new(&config, client.env().random.clone()),
-            membership: Membership::new(config.clone(), Instant::now()),
+            membership: Membership::new(config.clone(), &client.env().random, Instant::now()),
             commits: None,
             committing: false,
+            commits_void_before: None,
             interceptors: Vec::new(),
             interests: 0,
             failure: None,
@@ -101,7 +106,7 @@ impl Shared {
 
 impl State {
     pub fn subscribes(&self) -> bool {
-        matches!(self.interest, Interest::Topics(_) | Interest::Pattern(_))
+        matches!(self.interest, Interest::Topics(_) | Interest::Pattern(_) | Interest::RemotePattern(_))
     }
 
     fn commit(&mut self, offsets: Offsets) -> Commit {
@@ -117,7 +122,7 @@ impl State {
         }
     }
 
-    fn has_no_commits(&self) -> bool {
+    pub fn has_no_commits(&self) -> bool {
         self.commits.is_none() && !self.committing
     }
 
@@ -134,7 +139,7 @@ impl State {
     /// The topics to keep metadata of. `None` means all.
     pub fn topics(&self) -> Option<BTreeSet<&String>> {
         let own = match &self.interest {
-            Interest::Pattern(_) => return None,
+            Interest::Pattern(_) | Interest::RemotePattern(_) => return None,
             Interest::Topics(topics) => topics.iter().collect(),
             Interest::Nothing | Interest::Assigned => BTreeSet::new(),
         };
@@ -151,7 +156,7 @@ impl State {
                     metadata.topics.iter().filter(|(_, topic)| !(topic.internal && config.exclude_internal_topics));
                 Some(visible.map(|(name, _)| name).filter(|name| pattern.is_match(name)).cloned().collect())
             }
-            Interest::Nothing | Interest::Assigned => None,
+            Interest::Nothing | Interest::Assigned | Interest::RemotePattern(_) => None,
         }
     }
 
@@ -178,7 +183,7 @@ impl State {
             self.failure =
                 Some(ConsumerError::BadTopic { topic: topic.clone(), cause: Box::new(cause.clone()) }.into());
         }
-        !missing.is_empty()
+        !missing.is_empty() || self.membership.lacks_names()
     }
 }
 

@@ -7,7 +7,7 @@ use logboom_storage::Compression;
 
 use super::sequence::MAX_IN_FLIGHT;
 use super::{Interceptor, Partitioner, RoundRobin};
-use crate::config::{FOREVER, Setting, boolean, millis, number, one_of, unset};
+use crate::config::{FOREVER, Setting, boolean, id, interval, millis, number, one_of};
 use crate::{ClientConfig, Config, ConfigError};
 
 const DEFAULT_DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -61,6 +61,13 @@ pub struct ProducerConfig {
     pub ignore_keys: bool,
     /// `partitioner.adaptive.partitioning.enable`: sticking favours partitions with fewer batches waiting.
     pub adaptive_partitioning: bool,
+    /// `transactional.id`: the name under which a [`TransactionalProducer`](super::TransactionalProducer) takes over
+    /// from its predecessors.
+    pub transactional_id: Option<String>,
+    /// `transaction.timeout.ms`: how long the coordinator lets a transaction stay open.
+    pub transaction_timeout: Duration,
+    /// Keeps to the protocol from before KIP-890, whatever the cluster offers. Kafka has no such setting.
+    pub older_transactions: bool,
     /// Called in this order.
     pub interceptors: Vec<Arc<dyn Interceptor>>,
 }
@@ -86,6 +93,9 @@ impl Default for ProducerConfig {
             partitioner: None,
             ignore_keys: false,
             adaptive_partitioning: true,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
+            older_transactions: false,
             interceptors: Vec::new(),
         }
     }
@@ -119,7 +129,9 @@ impl Config for ProducerConfig {
         ("partitioner.class", ProducerConfig::set_partitioner_class),
         ("partitioner.ignore.keys", |c, text| boolean(text).map(|it| c.ignore_keys = it)),
         ("partitioner.adaptive.partitioning.enable", |c, text| boolean(text).map(|it| c.adaptive_partitioning = it)),
-        ("transactional.id", |_, text| unset(text, "this producer has no transactions")),
+        ("transactional.id", |c, text| id(text).map(|it| c.transactional_id = Some(it))),
+        ("transaction.timeout.ms", |c, text| interval(text).map(|it| c.transaction_timeout = it)),
+        ("transaction.two.phase.commit.enable", |_, text| one_of(text, &[("false", ())])),
     ];
 
     fn client(&mut self) -> &mut ClientConfig {
@@ -152,6 +164,8 @@ impl ProducerConfig {
             "max.in.flight.requests.per.connection must be at least 1"
         } else if self.idempotence == Some(true) && !self.allows_idempotence() {
             "enable.idempotence=true needs acks=all and retries above 0"
+        } else if self.transactional_id.is_some() && !self.is_idempotent() {
+            "transactional.id needs enable.idempotence=true, acks=all and retries above 0"
         } else if self.is_idempotent() && self.max_in_flight > MAX_IN_FLIGHT {
             "max.in.flight.requests.per.connection can be above 5 only with enable.idempotence=false"
         } else if self.delivery_limit() < self.one_attempt().min(FOREVER) {

@@ -26,6 +26,8 @@ pub enum ProduceError {
     /// Another attempt would not help, or `retries` allows none.
     #[error(transparent)]
     Failed(#[from] Error),
+    #[error("the transaction was given up")]
+    Aborted,
     #[error("the producer was closed")]
     Closed,
 }

@@ -8,6 +8,7 @@
 //! - `accumulator` holds the batches of every topic, within `buffer.memory`, and says which are ready for which broker.
 //! - `queue` holds one partition's batches, and has the rules that keep them in order and free of duplicates.
 //! - `sender` is the task. It alone waits for the network; the other two are state machines.
+//! - `transaction` builds a transactional producer on all three.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -35,6 +36,7 @@ mod sequence;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transaction;
 mod typed;
 
 use std::sync::Arc;
@@ -52,6 +54,7 @@ pub use self::error::ProduceError;
 pub use self::partitioner::{Partitioner, RoundRobin, partition_for_key};
 pub use self::record::ProducerRecord;
 use self::sender::Sender;
+pub use self::transaction::{CommitError, Transaction, TransactionError, TransactionalProducer};
 pub use self::typed::TypedProducer;
 use crate::env::Env;
 use crate::{Client, ConfigError, Serializer};
@@ -84,6 +87,14 @@ impl Producer {
     }
 
     pub fn with_env(config: ProducerConfig, env: Env) -> Result<Producer, ConfigError> {
+        if config.transactional_id.is_some() {
+            let conflict = "transactional.id needs a transactional producer, and this one begins no transactions";
+            return Err(ConfigError::Conflict(conflict.to_owned()));
+        }
+        Producer::start(config, env)
+    }
+
+    fn start(config: ProducerConfig, env: Env) -> Result<Producer, ConfigError> {
         let config = Arc::new(config.checked()?);
         let accumulator = Mutex::new(Accumulator::new(config.clone(), env.random.clone()));
         let client = Client::with_env(config.client.clone(), env);

@@ -8,6 +8,7 @@
 //! 3. A sequence error behind another numbered batch only echoes that one's failure. For the oldest it means a hole,
 //!    and the batch gets a new number in a new epoch.
 //! 4. But if an earlier attempt at that batch may have succeeded, or may yet, it fails. Java would risk the duplicate.
+//! 5. In a transaction only the coordinator gives out epochs. So a hole fails its batch, and no new batch is sent.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,15 +19,18 @@ use tokio::time::Instant;
 
 use super::delivery::{Fate, Written};
 use super::sequence::{Numbering, Origin, Sequence};
+use super::transaction::Scope;
 use super::{Acknowledgement, ProduceError, ProducerConfig};
-use crate::Error;
 use crate::env::Random;
+use crate::{Error, TopicPartition};
 
 /// What the queues of one producer share.
 pub(super) struct Common {
     pub config: Arc<ProducerConfig>,
     pub random: Random,
     pub origin: Origin,
+    /// The open transaction, or else the last.
+    pub transaction: Option<Scope>,
     /// How much of `buffer.memory` is taken.
     pub bytes: usize,
     /// Batches are counted as they open.
@@ -35,6 +39,23 @@ pub(super) struct Common {
     pub hurried: u64,
     /// Batches that have left their queues, and of which the user has yet to hear.
     pub settled: Vec<Acknowledgement>,
+}
+
+impl Common {
+    /// Whether the transaction can no longer commit.
+    #[inline]
+    pub fn is_doomed(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|scope| scope.failure.is_some())
+    }
+
+    fn new_builder(&self, capacity: usize) -> BatchBuilder {
+        let mut builder = BatchBuilder::new(Offset(0), LeaderEpoch(-1));
+        builder.reserve(capacity);
+        if self.transaction.is_some() {
+            builder.set_transactional();
+        }
+        builder
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +106,7 @@ pub(super) enum Turn {
     /// By then, or earlier if a request is going to the same broker anyway.
     Lingering(Instant),
     BackingOff(Instant),
-    /// It is empty, or waits for a reply or a producer id.
+    /// It is empty, or waits for a reply, a producer id or the transaction's coordinator.
     NotYet,
 }
 
@@ -102,6 +123,8 @@ pub(super) struct Queue {
     retry_at: Option<Instant>,
     /// What to blame if a batch expires.
     pub trouble: Option<Error>,
+    /// Whether the coordinator has been told that the open transaction writes here.
+    pub is_enlisted: bool,
 }
 
 impl Queue {
@@ -116,7 +139,28 @@ impl Queue {
             broker: None,
             retry_at: None,
             trouble: None,
+            is_enlisted: false,
         }
+    }
+
+    pub fn name(&self) -> TopicPartition {
+        TopicPartition::new(&*self.topic, self.partition)
+    }
+
+    pub fn begin_transaction(&mut self, is_new_epoch: bool) {
+        self.is_enlisted = false;
+        if is_new_epoch {
+            self.numbering = Numbering::default();
+        }
+    }
+
+    pub fn awaits_enlisting(&self, common: &Common) -> bool {
+        common.transaction.as_ref().is_some_and(Scope::enlists) && !self.is_enlisted && self.oldest().is_some()
+    }
+
+    /// A transactional producer cannot start a sequence over when it likes, so it must remember where it stands.
+    pub fn may_be_forgotten(&self, common: &Common) -> bool {
+        self.oldest().is_none() && !(common.transaction.is_some() && self.numbering.is_confirmed())
     }
 
     /// The number of batches that wait to be sent.
@@ -139,7 +183,8 @@ impl Queue {
     pub fn open(&mut self, capacity: usize, now: Instant, common: &mut Common) {
         self.seal();
         let label = Label { id: BatchId { serial: common.next_serial, first: 0 }, opened: now, fate: Arc::default() };
-        self.filling = Some(Filling { label, builder: new_builder(capacity) });
+        self.filling = Some(Filling { label, builder: common.new_builder(capacity) });
+        common.transaction.iter_mut().for_each(|scope| scope.has_batches = true);
         common.next_serial += 1;
         common.bytes += Batch::HEADER_BYTES;
     }
@@ -177,7 +222,9 @@ impl Queue {
     pub fn turn(&self, leader: i32, now: Instant, common: &Common) -> Turn {
         let next = self.sealed.get(self.in_flight);
         let idempotent = common.config.is_idempotent();
-        let lacks_number = next.is_none_or(|next| next.number.is_none()) && !self.numbering.is_ready(&common.origin);
+        let may_number =
+            self.numbering.is_ready(&common.origin) && !common.is_doomed() && !self.awaits_enlisting(common);
+        let lacks_number = next.is_none_or(|next| next.number.is_none()) && !may_number;
         let may_follow = || {
             self.broker == Some(leader)
                 && self.in_flight < common.config.max_in_flight
@@ -245,6 +292,7 @@ impl Queue {
                 Some(hole),
             ) => match (follows_numbered, sealed.in_doubt && !sealed.behind_hole) {
                 (true, _) => {}
+                (false, _) if common.transaction.is_some() => self.settle(index, Err(error.into()), common),
                 (false, true) => self.settle(index, Err(ProduceError::InDoubt), common),
                 (false, false) => {
                     (sealed.number, sealed.in_doubt, sealed.behind_hole) = (None, false, false);
@@ -279,6 +327,14 @@ impl Queue {
         }
     }
 
+    pub fn fail_unsent(&mut self, error: &ProduceError, common: &mut Common) {
+        self.seal();
+        let sent = self.sealed.iter().take_while(|sealed| sealed.stage != Stage::New).count();
+        while self.sealed.len() > sent {
+            self.settle(sent, Err(error.clone()), common);
+        }
+    }
+
     fn fail_oldest(&mut self, error: ProduceError, common: &mut Common) {
         if self.sealed.is_empty() {
             self.seal();
@@ -294,7 +350,7 @@ impl Queue {
             return self.settle(index, Err(error.into()), common);
         }
         tracing::debug!(topic = ?self.topic, self.partition, %error, "a batch will be sent again");
-        self.retry_at = Some(now + common.config.client.retry_backoff.after(*failures, common.random.next()));
+        self.retry_at = Some(now + common.config.client.backoff_for(&error).after(*failures, common.random.next()));
         self.trouble = Some(error);
     }
 
@@ -304,7 +360,7 @@ impl Queue {
         let middle = whole.batch.record_count() / 2;
         let mut records = whole.batch.open().expect("the producer built this batch");
         for (place, skipped, half) in [(index, 0, records.split_to(middle as usize)), (index + 1, middle, records)] {
-            let mut builder = new_builder(half.bytes().len());
+            let mut builder = common.new_builder(half.bytes().len());
             for (position, record) in (0..).zip(half.iter()) {
                 let content = Content::new(record.key, record.value, record.headers.iter());
                 builder.push_content(Offset(position), record.timestamp, content);
@@ -325,8 +381,13 @@ impl Queue {
             (Err(_), Some(number)) => self.numbering.abandon(number, &mut common.origin),
             (_, None) => {}
         }
-        if result.is_ok() {
-            self.trouble = None;
+        match (&result, &mut common.transaction) {
+            (Ok(_), _) => self.trouble = None,
+            (Err(error), Some(scope)) => {
+                scope.fail(error.clone());
+                scope.has_loose_ends = true;
+            }
+            (Err(_), None) => {}
         }
         common.bytes -= batch.size();
         let (topic, partition) = (self.topic.clone(), self.partition);
@@ -344,12 +405,6 @@ impl Queue {
 /// Even NOT_LEADER_OR_FOLLOWER may come after the append, from a leader that lost its place while it waited for replicas.
 fn may_have_written(error: &Error) -> bool {
     !matches!(error.code(), Some(Code::NotEnoughReplicas | Code::UnknownTopicOrPartition | Code::UnknownTopicId))
-}
-
-fn new_builder(capacity: usize) -> BatchBuilder {
-    let mut builder = BatchBuilder::new(Offset(0), LeaderEpoch(-1));
-    builder.reserve(capacity);
-    builder
 }
 
 fn finish(builder: BatchBuilder) -> Batch {

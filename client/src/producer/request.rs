@@ -35,6 +35,7 @@ pub(super) fn produce(
         topic.with_partition_data(attempts.iter_mut().map(|attempt| encode(attempt, config)).collect())
     });
     let request = ProduceRequest::default()
+        .with_transactional_id(config.transactional_id.as_deref().map(text))
         .with_acks(config.acks as i16)
         .with_timeout_ms(client.broker_timeout_ms())
         .with_topic_data(topics.collect());

@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::accumulator::Survey;
 use super::request::{self, Answer};
 use super::sequence::Sequence;
+use super::transaction::{self, Identity};
 use super::{ProduceError, Shared};
-use crate::{Client, Connection, Error, Metadata, Topics};
+use crate::{Client, Connection, Error, Metadata, TopicPartition, Topics};
 
 pub(super) struct Sender {
     shared: Arc<Shared>,
@@ -23,6 +24,7 @@ pub(super) struct Sender {
     links: BTreeMap<i32, Link>,
     metadata: Errand,
     producer_id: Errand,
+    enlisting: Errand,
     events: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
@@ -31,6 +33,7 @@ enum Event {
     Dialled(i32, Result<Connection, Error>),
     Refreshed(Vec<String>, Result<Arc<Metadata>, Error>),
     Identified(Result<Sequence, Error>),
+    Enlisted(Identity, Vec<TopicPartition>, Result<(), Error>),
 }
 
 /// The way to one broker.
@@ -69,6 +72,13 @@ impl Errand {
         self.failures = if succeeded { 0 } else { self.failures.saturating_add(1) };
         self.last = Some((now, now + client.backoff(self.failures)));
     }
+
+    /// For a request that batches wait for, and so has no pause after a success.
+    fn end_urgent(&mut self, error: Option<&Error>, now: Instant, client: &Client) {
+        self.is_running = false;
+        self.failures = error.map_or(0, |_| self.failures.saturating_add(1));
+        self.last = error.map(|error| (now, now + client.recover_from(error, self.failures)));
+    }
 }
 
 impl Sender {
@@ -80,6 +90,7 @@ impl Sender {
             links: BTreeMap::new(),
             metadata: Errand::default(),
             producer_id: Errand::default(),
+            enlisting: Errand::default(),
             events: FuturesUnordered::new(),
         }
     }
@@ -143,10 +154,15 @@ impl Sender {
             if let Some(until) = link.throttled_until.filter(|&until| now < until) {
                 survey.wake_by(until);
             } else if survey.ready.contains(&broker) && link.in_flight < self.shared.config.max_in_flight {
-                let attempts = self.shared.accumulator.lock().drain(broker, now);
+                let (attempts, identity) = {
+                    let mut accumulator = self.shared.accumulator.lock();
+                    (accumulator.drain(broker, now), accumulator.identity())
+                };
                 if attempts.is_empty() {
                     continue;
                 }
+                let limited = identity.map(|identity| identity.protocol.for_produce(connection.clone()));
+                let connection = limited.as_ref().unwrap_or(connection);
                 let answer = request::produce(&self.for_batches, connection, attempts, &self.shared.config);
                 link.later.push_back(answer.map(move |answer| Event::Answered(broker, answer)).boxed());
                 link.in_flight += 1;
@@ -171,6 +187,24 @@ impl Sender {
         }
         if survey.needs_producer_id && self.producer_id.begin(now, survey) {
             self.events.push(request::init_producer_id(self.client.clone()).map(Event::Identified).boxed());
+        }
+        if survey.needs_enlisting {
+            self.enlist(now, survey);
+        }
+    }
+
+    fn enlist(&mut self, now: Instant, survey: &mut Survey) {
+        let accumulator = self.shared.accumulator.lock();
+        let partitions = accumulator.unenlisted();
+        if let (Some(identity), Some(id)) = (accumulator.identity(), self.shared.config.transactional_id.clone())
+            && !partitions.is_empty()
+            && self.enlisting.begin(now, survey)
+        {
+            let client = self.client.clone();
+            self.events.push(Box::pin(async move {
+                let outcome = transaction::request::add_partitions(&client, &id, identity, &partitions).await;
+                Event::Enlisted(identity, partitions, outcome)
+            }));
         }
     }
 
@@ -205,6 +239,10 @@ impl Sender {
                 self.metadata.end(answer.is_ok(), now, &self.client);
                 accumulator.lock().end_refresh(&topics, &answer);
                 self.shared.progress.notify_waiters();
+            }
+            Event::Enlisted(identity, partitions, outcome) => {
+                self.enlisting.end_urgent(outcome.as_ref().err(), now, &self.client);
+                accumulator.lock().on_enlisted(identity, &partitions, outcome);
             }
             Event::Identified(answer) => {
                 self.producer_id.end(answer.is_ok(), now, &self.client);

@@ -16,6 +16,7 @@ use crate::{Address, Config, Error, Metadata, Partition, Topic};
 
 mod batching;
 mod ordering;
+mod transactions;
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -36,7 +37,7 @@ fn topic(leaders: &[Option<i32>], now: Instant) -> Topic {
     Topic { id: Uuid::nil(), internal: false, partitions: leaders.iter().map(partition).collect(), fetched: now }
 }
 
-fn lost() -> Error {
+pub(super) fn lost() -> Error {
     Error::Disconnected { address: Address::new("broker", 9092), cause: "it was reset".to_owned() }
 }
 
@@ -118,6 +119,14 @@ fn idempotence_gives_way_to_other_settings_unless_it_was_asked_for() {
 }
 
 #[test]
+fn a_transactional_id_goes_with_idempotence_and_a_transactional_producer() {
+    let id = ("transactional.id", "id");
+    assert!(matches!(config(&[id, ("acks", "1")]), Err(ConfigError::Conflict(_))));
+    assert!(matches!(Producer::new(config(&[id]).unwrap()), Err(ConfigError::Conflict(_))));
+    assert!(matches!(TransactionalProducer::new(config(&[]).unwrap()), Err(ConfigError::Conflict(_))));
+}
+
+#[test]
 fn the_delivery_timeout_must_leave_time_for_one_attempt() {
     assert_eq!(config(&[("linger.ms", "200000")]).unwrap().delivery_limit(), 230_000 * MS);
     assert!(matches!(config(&[("delivery.timeout.ms", "30004")]), Err(ConfigError::Conflict(_))));
@@ -125,7 +134,9 @@ fn the_delivery_timeout_must_leave_time_for_one_attempt() {
 
 #[test]
 fn what_cannot_be_honoured_is_refused() {
-    for name in ["transactional.id", "partitioner.class", "interceptor.classes", "compression.type", "acks"] {
+    for name in
+        ["transaction.two.phase.commit.enable", "partitioner.class", "interceptor.classes", "compression.type", "acks"]
+    {
         assert!(matches!(config(&[(name, "com.example.Mine")]), Err(ConfigError::Invalid { .. })), "{name}");
     }
 }

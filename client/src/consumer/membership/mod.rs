@@ -1,4 +1,4 @@
-//! One consumer's part in a group, under the classic protocol.
+//! One consumer's part in a group, under either protocol. The classic one goes through every phase:
 //!
 //! ```text
 //! Outside ──▶ Joining ──▶ Assigning (the leader) ──▶ Syncing ──▶ Stable
@@ -9,7 +9,10 @@
 //! Two parties drive it. The group task sends each [`Call`] and brings back the reply, so heartbeats go on while the
 //! caller works. The caller carries out each [`Rebalance`], inside `poll`, so what it owns never changes under it. A
 //! join begins only once the caller has let go of what it must: everything, unless all its assignors are cooperative.
+//!
+//! KIP-848's has no rounds. It goes from Joining straight to Stable and stays there; see `heartbeats`.
 
+mod heartbeats;
 mod replies;
 #[cfg(test)]
 mod tests;
@@ -20,13 +23,18 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
-use kafka_protocol::messages::{HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest,
+};
 use tokio::time::Instant;
+use uuid::Uuid;
 
+use self::heartbeats::Target;
 use super::assignor::{Candidate, PartitionCounts};
 use super::protocol::Subscription;
 use super::{Assignor, ConsumerConfig, ConsumerError, Rebalance};
 use crate::client::millis;
+use crate::env::Random;
 use crate::{Error, Member, Metadata, TopicPartition, text};
 
 const PROTOCOL_TYPE: &str = "consumer";
@@ -40,17 +48,22 @@ pub(super) struct Membership {
     phase: Phase,
     /// What to subscribe to. `None` while the consumer does not subscribe, or its pattern has not been matched yet.
     topics: Option<BTreeSet<String>>,
+    /// For the coordinator to match. Once there has been one, an empty one stands for none.
+    pattern: Option<String>,
     /// What the caller reads.
     owned: Partitions,
-    /// What the last round gave, until the caller has taken it up.
+    /// What the group last gave, until the caller has taken it up.
     granted: Option<Partitions>,
     /// What the last round gave, and its generation, for the sticky assignors.
     remembered: Option<(i32, Partitions)>,
     /// For the leader: the topics as they were when it shared them out.
     shared_out: PartitionCounts,
+    /// Under KIP-848: what the coordinator last assigned.
+    target: Option<Target>,
     /// What the caller has been asked to do, and has not finished.
     duty: Option<Rebalance>,
-    must_rejoin: bool,
+    /// The coordinator must hear of a change: in a new round, or under KIP-848 in a heartbeat that says everything.
+    has_news: bool,
     /// What is owned was lost, and the caller has not been told.
     expelled: bool,
     /// A member id to take leave of.
@@ -82,23 +95,34 @@ pub(super) enum Call {
     Survey(Vec<String>),
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
-    Leave(LeaveGroupRequest),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
+    Leave(Farewell),
+}
+
+#[derive(Debug)]
+pub(super) enum Farewell {
+    Classic(LeaveGroupRequest),
+    Consumer(ConsumerGroupHeartbeatRequest),
 }
 
 impl Membership {
-    pub fn new(config: Arc<ConsumerConfig>, now: Instant) -> Membership {
+    pub fn new(config: Arc<ConsumerConfig>, random: &Random, now: Instant) -> Membership {
+        // Under KIP-848 a member names itself, so that a join that is repeated leaves no second member behind (KIP-1082).
+        let id = if config.is_classic() { String::new() } else { Uuid::from_u128(random.next()).to_string() };
         let outside = Member::outside(config.group_id.clone().unwrap_or_default());
         Membership {
-            member: Member { instance_id: config.group_instance_id.clone(), ..outside },
+            member: Member { id, instance_id: config.group_instance_id.clone(), ..outside },
             config,
             phase: Phase::Outside,
             topics: None,
+            pattern: None,
             owned: Partitions::new(),
             granted: None,
             remembered: None,
             shared_out: PartitionCounts::new(),
+            target: None,
             duty: None,
-            must_rejoin: false,
+            has_news: false,
             expelled: false,
             leaving: None,
             failure: None,
@@ -112,8 +136,10 @@ impl Membership {
     }
 
     pub fn subscribe(&mut self, topics: BTreeSet<String>) {
-        self.must_rejoin |= self.topics.as_ref() != Some(&topics);
+        self.has_news |= self.topics.as_ref() != Some(&topics);
         self.topics = Some(topics);
+        self.pattern.iter_mut().for_each(String::clear);
+        self.follow_target();
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &String> {
@@ -126,7 +152,8 @@ impl Membership {
     }
 
     pub fn on_metadata(&mut self, metadata: &Metadata) {
-        self.must_rejoin |= self.shared_out.iter().any(|(topic, &count)| partition_count(metadata, topic) != count);
+        self.has_news |= self.shared_out.iter().any(|(topic, &count)| partition_count(metadata, topic) != count);
+        self.learn_names(metadata);
     }
 
     /// The caller polls. Returns what it must do first, again and again until it calls [`Membership::carried_out`].
@@ -151,7 +178,8 @@ impl Membership {
             let added = || granted.difference(&self.owned).cloned().collect();
             return Ok(Some(if taken.is_empty() { Rebalance::Assigned(added()) } else { Rebalance::Revoked(taken) }));
         }
-        let due = matches!((&self.phase, self.must_rejoin), (Phase::Outside, _) | (Phase::Stable, true));
+        let wants_round = self.has_news && self.config.is_classic();
+        let due = matches!((&self.phase, wants_round), (Phase::Outside, _) | (Phase::Stable, true));
         if let Some(topics) = self.topics.as_ref().filter(|_| due) {
             let must_go = |partition: &&TopicPartition| !self.is_cooperative() || !topics.contains(&partition.topic);
             let going: Vec<_> = self.owned.iter().filter(must_go).cloned().collect();
@@ -174,13 +202,14 @@ impl Membership {
         match change {
             Rebalance::Assigned(added) => {
                 self.owned.extend(added.iter().cloned());
-                // The member may have been expelled while its listener ran.
-                self.expelled = self.granted.take().is_none();
+                // While its listener ran, the member may have been expelled or given something else.
+                self.expelled = self.granted.is_none();
+                self.granted.take_if(|granted| *granted == self.owned);
             }
             Rebalance::Revoked(gone) | Rebalance::Lost(gone) => {
                 self.owned = &self.owned - &gone.iter().cloned().collect();
-                // Another round hands them on.
-                self.must_rejoin = true;
+                // Only now may the group hand them on.
+                self.has_news = true;
             }
         }
         self.expelled &= !self.owned.is_empty();
@@ -188,7 +217,7 @@ impl Membership {
 
     /// Leaves for good, or until the next subscription.
     pub fn unsubscribe(&mut self) {
-        (self.topics, self.duty) = (None, None);
+        (self.topics, self.pattern, self.duty) = (None, None, None);
         self.leave();
     }
 
@@ -210,7 +239,7 @@ impl Membership {
     /// Whether a request is due.
     pub fn has_call(&self, now: Instant) -> bool {
         let is_joining = matches!(self.phase, Phase::Joining) || self.is_mid_round();
-        is_joining || self.leaving.is_some() || self.next_wake().is_some_and(|at| at <= now)
+        is_joining || self.must_report() || self.leaving.is_some() || self.next_wake().is_some_and(|at| at <= now)
     }
 
     /// Between JoinGroup and SyncGroup, when the coordinator refuses commits.
@@ -231,6 +260,9 @@ impl Membership {
         if let Some(farewell) = self.farewell() {
             return Some(Call::Leave(farewell));
         }
+        if !self.config.is_classic() {
+            return self.has_call(now).then(|| Call::ConsumerHeartbeat(self.consumer_heartbeat()));
+        }
         match &self.phase {
             Phase::Joining => self.join_request().map_err(|error| self.fail(error)).ok().map(Call::Join),
             Phase::Assigning { members, .. } => Some(Call::Survey(wanted_by(members).into_iter().cloned().collect())),
@@ -246,15 +278,19 @@ impl Membership {
         }
     }
 
-    /// The LeaveGroup that is due, if one is. It is sent once: if it fails, the session runs out instead.
-    pub fn farewell(&mut self) -> Option<LeaveGroupRequest> {
-        let member = MemberIdentity::default().with_member_id(text(&self.leaving.take()?));
-        Some(LeaveGroupRequest::default().with_group_id(text(&self.member.group)).with_members(vec![member]))
+    /// The one that is due, if one is. It is sent once: if it fails, the session runs out instead.
+    pub fn farewell(&mut self) -> Option<Farewell> {
+        let id = self.leaving.take()?;
+        if !self.config.is_classic() {
+            return Some(Farewell::Consumer(self.last_heartbeat()));
+        }
+        let request = LeaveGroupRequest::default().with_group_id(text(&self.member.group));
+        Some(Farewell::Classic(request.with_members(vec![MemberIdentity::default().with_member_id(text(&id))])))
     }
 
     fn join_request(&mut self) -> Result<JoinGroupRequest, Error> {
         // From here on, a change of subscription needs a round of its own.
-        self.must_rejoin = false;
+        self.has_news = false;
         self.shared_out.clear();
         let protocols = self.config.assignors.iter().map(|assignor| {
             let subscription = Subscription {
@@ -278,14 +314,19 @@ impl Membership {
     }
 
     fn is_cooperative(&self) -> bool {
-        self.config.assignors.iter().all(|&assignor| assignor == Assignor::CooperativeSticky)
+        !self.config.is_classic()
+            || self.config.assignors.iter().all(|&assignor| assignor == Assignor::CooperativeSticky)
     }
 
-    /// A static member says nothing, so that its partitions wait for it until its session ends.
+    /// A classic static member says nothing, so that its partitions wait for it until its session ends.
     fn leave(&mut self) {
-        let id = std::mem::take(&mut self.member.id);
-        if self.member.instance_id.is_none() && !id.is_empty() {
-            self.leaving = Some(id);
+        if self.config.is_classic() {
+            let id = std::mem::take(&mut self.member.id);
+            if self.member.instance_id.is_none() && !id.is_empty() {
+                self.leaving = Some(id);
+            }
+        } else if matches!(self.phase, Phase::Joining | Phase::Stable) {
+            self.leaving = Some(self.member.id.clone());
         }
         self.drop_out();
     }
@@ -296,7 +337,7 @@ impl Membership {
         }
         self.member.generation = NO_GENERATION;
         self.expelled = !self.owned.is_empty();
-        self.granted = None;
+        (self.granted, self.target) = (None, None);
         self.shared_out.clear();
     }
 

@@ -90,7 +90,7 @@ impl Membership {
             self.remembered = Some((self.member.generation, partitions.clone()));
             self.granted = Some(partitions);
         } else {
-            self.must_rejoin = true;
+            self.has_news = true;
         }
         self.phase = Phase::Stable;
         self.heartbeat_at = now + self.config.heartbeat_interval;
@@ -105,22 +105,31 @@ impl Membership {
 
     /// A refused commit may be the first news that the group has moved on.
     pub fn on_commit_refused(&mut self, code: ResponseError) {
-        use ResponseError::{FencedInstanceId, IllegalGeneration, RebalanceInProgress, UnknownMemberId};
-        let is_news = matches!(code, FencedInstanceId | IllegalGeneration | RebalanceInProgress | UnknownMemberId);
+        use ResponseError::{
+            FencedInstanceId, IllegalGeneration, RebalanceInProgress, StaleMemberEpoch, UnknownMemberId,
+        };
+        let is_news = matches!(
+            code,
+            FencedInstanceId | IllegalGeneration | RebalanceInProgress | StaleMemberEpoch | UnknownMemberId
+        );
         if is_news && matches!(self.phase, Phase::Stable) {
             let _ = self.on_error(code.into());
         }
     }
 
-    fn on_error(&mut self, error: Error) -> Result<(), Error> {
+    pub(super) fn on_error(&mut self, error: Error) -> Result<(), Error> {
         if self.is_mid_round() {
             self.phase = Phase::Joining;
         }
         match error.code() {
-            Some(ResponseError::RebalanceInProgress) => self.must_rejoin = true,
-            Some(ResponseError::IllegalGeneration) => self.drop_out(),
+            Some(ResponseError::RebalanceInProgress | ResponseError::StaleMemberEpoch) => self.has_news = true,
+            Some(ResponseError::IllegalGeneration | ResponseError::FencedMemberEpoch) => self.drop_out(),
+            // The group was deleted after the member's session had ended.
+            Some(ResponseError::GroupIdNotFound) if matches!(self.phase, Phase::Stable) => self.drop_out(),
             Some(ResponseError::UnknownMemberId) => {
-                self.member.id.clear();
+                if self.config.is_classic() {
+                    self.member.id.clear();
+                }
                 self.drop_out();
             }
             Some(ResponseError::FencedInstanceId) => {

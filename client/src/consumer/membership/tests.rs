@@ -8,6 +8,8 @@ use crate::consumer::Rebalance::{Assigned, Lost, Revoked};
 use crate::consumer::protocol::Assignment;
 use crate::metadata::tests::metadata;
 
+mod heartbeats;
+
 /// A member that subscribes to `t`, with the test as its coordinator, caller and clock.
 struct Scene {
     membership: Membership,
@@ -26,7 +28,8 @@ fn joined(generation: i32) -> JoinGroupResponse {
 impl Scene {
     fn new(config: ConsumerConfig) -> Scene {
         let now = Instant::now();
-        let mut membership = Membership::new(Arc::new(ConsumerConfig { group_id: Some("g".into()), ..config }), now);
+        let mut membership =
+            Membership::new(Arc::new(ConsumerConfig { group_id: Some("g".into()), ..config }), &Random::seeded(0), now);
         membership.subscribe(["t".to_owned()].into());
         Scene { membership, now }
     }

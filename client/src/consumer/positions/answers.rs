@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
-use super::{Errand, Place, Positions, Question, Stamp, Waiting};
+use super::{Errand, Place, Positions, Question, Source, Stamp, Waiting};
 use crate::consumer::fetched::{Cursor, Fetched};
 use crate::consumer::record::unreadable;
 use crate::consumer::{ConsumerError, OffsetReset};
@@ -18,6 +18,8 @@ pub(in crate::consumer) enum Answer {
     /// Where the cursor's epoch ends in the leader's log, if the leader can tell.
     EpochEnd(Option<Cursor>),
     Fetched(Option<Fetched>),
+    /// The leader names a replica to fetch from.
+    Elsewhere(i32),
 }
 
 impl Positions {
@@ -43,7 +45,13 @@ impl Positions {
                 })
             });
             let outcome = match answer {
-                Ok(answer) => self.apply(&question, answer, reply),
+                Ok(answer) => self.apply(&question, answer, reply, now),
+                // Only the leader's word counts: a follower that is behind may even call a good offset out of range.
+                Err(error) if question.follower.is_some() => {
+                    tracing::debug!(%partition, %error, "going back to the leader");
+                    self.lacks_route = true;
+                    self.track(partition).map(|track| track.source = Source::after_failure(now))
+                }
                 Err(error) if error.code() == Some(ResponseError::OffsetOutOfRange) => {
                     let offset = question.cursor.offset;
                     self.start_over(partition, ConsumerError::OutOfRange { partition: partition.clone(), offset })
@@ -66,7 +74,7 @@ impl Positions {
         }
     }
 
-    fn apply(&mut self, question: &Question, answer: Answer, reply: Stamp) -> Result<(), Error> {
+    fn apply(&mut self, question: &Question, answer: Answer, reply: Stamp, now: Instant) -> Result<(), Error> {
         let (partition, offset) = (&*question.partition, question.cursor.offset);
         let verified = |cursor| Place::Reading { consumed: cursor, fetched: cursor, verified: true };
         let truncated = |diverges_at| ConsumerError::Truncated { partition: partition.clone(), offset, diverges_at };
@@ -89,6 +97,10 @@ impl Positions {
             }
             Answer::EpochEnd(None) => return self.start_over(partition, truncated(None)),
             Answer::Fetched(batches) => return self.enqueue(question, batches, reply),
+            Answer::Elsewhere(broker) => {
+                let source = Source::Follower { broker, until: now + self.follower_lease };
+                return self.track(partition).map(|track| track.source = source);
+            }
         };
         self.relocate(partition, place);
         Ok(())
@@ -116,7 +128,7 @@ impl Positions {
             return Err(unreadable(&question.partition, fetched.offset, Error::protocol("only earlier records came")));
         }
         (*fetched, track.stamp) = (batches.end, reply);
-        let reply = Some((question.route.leader, reply));
+        let reply = Some((question.follower.unwrap_or(question.route.leader), reply));
         self.queue.push_back(Waiting { partition: question.partition.clone(), reply, content: Ok(batches) });
         Ok(())
     }

@@ -21,15 +21,18 @@
 //! ```
 
 mod answers;
+mod source;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use self::source::Source;
 use super::fetched::{Cursor, Fetched};
 use super::record::unreadable;
 use super::{ConsumerConfig, ConsumerError, OffsetReset, Offsets, Record};
@@ -44,6 +47,8 @@ const MAX_WAITING_REPLIES: usize = 2;
 /// How often to look for a leader whose epoch is as late as a cursor's. After that the cursor's is taken to be from an
 /// earlier topic of the same name.
 const MAX_SEARCHES_FOR_EPOCH: u32 = 10;
+/// A lease that ended before its first fetch would have nothing read at all.
+const MIN_FOLLOWER_LEASE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stamp(u64);
@@ -65,6 +70,8 @@ pub(super) struct Positions {
     /// Whether metadata should be fetched again.
     lacks_route: bool,
     reset: Option<OffsetReset>,
+    /// How long a follower is read from before the leader is asked again.
+    follower_lease: Duration,
     backoff: Backoff,
     random: Random,
 }
@@ -74,6 +81,7 @@ struct Track {
     place: Place,
     stamp: Stamp,
     route: Option<Route>,
+    source: Source,
     paused: bool,
     /// An error waits in the queue, and nothing more is asked until the caller has seen it.
     halted: bool,
@@ -133,6 +141,10 @@ pub(super) struct Question {
     pub route: Route,
     pub cursor: Cursor,
     pub reset: OffsetReset,
+    /// Whether a follower has just failed, so that the leader must serve the fetch itself.
+    pub insists_on_leader: bool,
+    /// Who is asked in the leader's place.
+    follower: Option<i32>,
     stamp: Stamp,
 }
 
@@ -146,6 +158,7 @@ impl Positions {
             has_new: false,
             lacks_route: false,
             reset: config.auto_offset_reset,
+            follower_lease: config.client.metadata_max_age.max(MIN_FOLLOWER_LEASE),
             backoff: config.client.retry_backoff,
             random,
         }
@@ -181,6 +194,14 @@ impl Positions {
 
     pub fn reset(&mut self, partition: &TopicPartition, to: OffsetReset) -> Result<(), Error> {
         self.track(partition).map(drop).map(|()| self.relocate(partition, Place::Resetting(to)))
+    }
+
+    /// Has every place looked up again, as if its partition were new.
+    pub fn forget_places(&mut self) {
+        for partition in Vec::from_iter(self.tracks.keys().cloned()) {
+            self.relocate(&partition, Place::New);
+        }
+        self.has_new = true;
     }
 
     /// What has been fetched for a paused partition is kept.
@@ -244,7 +265,9 @@ impl Positions {
     pub fn on_metadata(&mut self, metadata: &Metadata) {
         let mut moves = Vec::new();
         for (partition, track) in &mut self.tracks {
-            let route = metadata.partition(partition).ok().and_then(|(topic, state)| {
+            let known = metadata.partition(partition).ok();
+            known.iter().for_each(|(_, state)| track.source.keep_among(&state.in_sync));
+            let route = known.and_then(|(topic, state)| {
                 Some(Route { topic_id: topic.id, leader: state.leader?, leader_epoch: state.leader_epoch })
             });
             self.lacks_route |= route.is_none();
@@ -274,7 +297,15 @@ impl Positions {
             track.retry_at.take_if(|at| *at <= now);
             let Some(route) = track.route.filter(|_| !track.halted && track.retry_at.is_none()) else { continue };
             let (cursor, reset) = (Cursor { offset: 0, epoch: None }, OffsetReset::Latest);
-            let question = Question { partition: partition.clone(), route, cursor, reset, stamp: track.stamp };
+            let question = Question {
+                partition: partition.clone(),
+                route,
+                cursor,
+                reset,
+                insists_on_leader: false,
+                follower: None,
+                stamp: track.stamp,
+            };
             let (errand, question) = match track.place {
                 Place::New => continue,
                 Place::Unknown => (Errand::Committed, question),
@@ -282,7 +313,10 @@ impl Positions {
                 Place::Reading { verified: true, .. } if track.paused => continue,
                 Place::Reading { consumed, fetched, .. } if track.draining && consumed != fetched => continue,
                 Place::Reading { verified: true, fetched: cursor, .. } => {
-                    (Errand::Fetch(route.leader), Question { cursor, ..question })
+                    track.source.expire(now);
+                    let (follower, insists_on_leader) = (track.source.follower(), track.source.insists_on_leader());
+                    let question = Question { cursor, follower, insists_on_leader, ..question };
+                    (Errand::Fetch(follower.unwrap_or(route.leader)), question)
                 }
                 // A leader from before the cursor's epoch would take that epoch for lost.
                 Place::Reading { consumed, .. } if consumed.epoch > Some(route.leader_epoch) => {

@@ -193,3 +193,45 @@ fn a_log_that_the_broker_finds_corrupt_is_reported() {
     scene.expect(Errand::Fetch(1), Err(ResponseError::CorruptMessage.into()));
     assert!(scene.take(9).unwrap_err().to_string().contains("cannot read t-0 at offset 4"));
 }
+
+#[test]
+fn it_reads_from_the_follower_that_the_leader_names_until_the_lease_ends_or_the_follower_is_out_of_sync() {
+    let endings: [fn(&mut Scene); 2] =
+        [|scene| scene.now += Duration::from_secs(301), |scene| scene.positions.on_metadata(&metadata(1, &[(1, 1)]))];
+    for end in endings {
+        let mut scene = Scene::reading(None);
+        scene.expect(Errand::Fetch(1), Ok(Answer::Elsewhere(3)));
+        assert_eq!(scene.expect(Errand::Fetch(3), records(4..6)), 4);
+        end(&mut scene);
+        assert_eq!(scene.expect(Errand::Fetch(1), records(6..7)), 6);
+    }
+}
+
+#[test]
+fn after_a_followers_error_the_leader_serves_for_a_while_and_nothing_is_reset() {
+    for error in [ResponseError::OffsetOutOfRange, ResponseError::ReplicaNotAvailable] {
+        let mut scene = Scene::reading(Some(OffsetReset::Latest));
+        scene.expect(Errand::Fetch(1), Ok(Answer::Elsewhere(3)));
+        scene.expect(Errand::Fetch(3), Err(error.into()));
+        for insists in [true, false] {
+            let asked = scene.ask().unwrap();
+            assert_eq!(
+                (asked.0, asked.1[0].cursor.offset, asked.1[0].insists_on_leader),
+                (Errand::Fetch(1), 4, insists)
+            );
+            scene.answer(asked, Ok(Answer::Fetched(None)));
+            scene.now += Duration::from_secs(6);
+        }
+    }
+}
+
+#[test]
+fn going_back_to_the_commit_drops_what_was_fetched_and_leaves_nothing_to_commit() {
+    let mut scene = Scene::reading(None);
+    scene.expect(Errand::Fetch(1), records(4..6));
+    scene.positions.forget_places();
+    assert!(scene.positions.consumed().is_empty() && scene.positions.start());
+    scene.expect(Errand::Committed, Ok(Answer::Committed(Some(Cursor { offset: 2, epoch: None }))));
+    assert_eq!(scene.take(9), Ok(vec![]));
+    assert_eq!(scene.expect(Errand::Fetch(1), records(2..3)), 2);
+}

@@ -2,6 +2,8 @@
 //!
 //! Records, answers and the time go in. Batches to send, acknowledgements and a [`Survey`] of other needs come out.
 
+mod transactions;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -62,6 +64,8 @@ pub(super) struct Survey {
     /// A topic that has never been asked about, and so is no reason to back off.
     pub has_new_topic: bool,
     pub needs_producer_id: bool,
+    /// Whether a partition waits for the transaction's coordinator to hear of it.
+    pub needs_enlisting: bool,
     /// Closed, and empty.
     pub is_finished: bool,
 }
@@ -75,8 +79,16 @@ impl Survey {
 /// The callers' side. They pass a clock, which is read only when a batch opens or a topic is new.
 impl Accumulator {
     pub fn new(config: Arc<ProducerConfig>, random: Random) -> Accumulator {
-        let origin = Origin::default();
-        let common = Common { config, random, origin, bytes: 0, next_serial: 0, hurried: 0, settled: Vec::new() };
+        let common = Common {
+            config,
+            random,
+            origin: Origin::default(),
+            transaction: None,
+            bytes: 0,
+            next_serial: 0,
+            hurried: 0,
+            settled: Vec::new(),
+        };
         Accumulator { common, topics: BTreeMap::new(), doubts_metadata: false, unreported: 0, closed: false }
     }
 
@@ -90,6 +102,9 @@ impl Accumulator {
     ) -> Result<Appended, ProduceError> {
         if record.partition.is_some_and(i32::is_negative) || record.timestamp.is_some_and(i64::is_negative) {
             return Err(ProduceError::Invalid("a record's partition and timestamp cannot be negative"));
+        }
+        if self.common.is_doomed() {
+            return Err(ProduceError::Aborted);
         }
         if let Some(topic) = self.topics.get_mut(&*record.topic).filter(|_| !self.closed)
             && let Ok(metadata) = &topic.metadata
@@ -152,6 +167,11 @@ impl Accumulator {
         for queue in self.topics.values_mut().flat_map(|topic| &mut topic.queues) {
             queue.expire(now, &mut self.common);
         }
+        if self.common.is_doomed() {
+            for queue in self.topics.values_mut().flat_map(|topic| &mut topic.queues) {
+                queue.fail_unsent(&ProduceError::Aborted, &mut self.common);
+            }
+        }
         std::mem::take(&mut self.common.settled)
     }
 
@@ -164,6 +184,7 @@ impl Accumulator {
                 let Some((serial, opened)) = queue.oldest() else { continue };
                 oldest = oldest.min(serial);
                 survey.wake_by(opened + config.delivery_limit());
+                survey.needs_enlisting |= queue.awaits_enlisting(&self.common);
                 let Some(leader) = topic.leader(index) else {
                     self.doubts_metadata = true;
                     continue;
@@ -181,7 +202,8 @@ impl Accumulator {
         }
         let is_idle = self.unreported == self.common.next_serial;
         survey.doubts_metadata = self.doubts_metadata;
-        survey.needs_producer_id = config.is_idempotent() && self.common.origin.0.is_none() && !is_idle;
+        survey.needs_producer_id =
+            config.is_idempotent() && self.common.origin.0.is_none() && !is_idle && self.common.transaction.is_none();
         survey.is_finished = self.closed && is_idle;
         survey
     }
@@ -256,9 +278,9 @@ impl Accumulator {
         let before = self.topics.len();
         self.topics.retain(|_, topic| {
             now <= topic.last_used + self.common.config.metadata_max_idle
-                || topic.queues.iter().any(|queue| queue.oldest().is_some())
+                || topic.queues.iter().any(|queue| !queue.may_be_forgotten(&self.common))
         });
-        if self.topics.len() < before {
+        if self.topics.len() < before && self.common.transaction.is_none() {
             // Their sequences start from 0 if they return, which in the same epoch would look like repeats.
             self.common.origin.advance();
         }
