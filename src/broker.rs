@@ -14,6 +14,7 @@ use uuid::Uuid;
 use crate::api::FetchSessions;
 use crate::config::Config;
 use crate::groups::Groups;
+use crate::peer::control::Caller;
 use crate::peer::handshake::Replication;
 use crate::replication::Replicas;
 
@@ -26,6 +27,7 @@ pub struct Broker {
     pub config: Arc<Config>,
     pub env: Env,
     pub quorum: Quorum,
+    pub caller: Caller,
     pub replicas: Arc<Replicas>,
     pub groups: Groups,
     pub fetch_sessions: FetchSessions,
@@ -34,7 +36,14 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(config: Arc<Config>, epoch: BrokerEpoch, env: Env, quorum: Quorum, replicas: Replicas) -> Broker {
+    pub fn new(
+        config: Arc<Config>,
+        epoch: BrokerEpoch,
+        env: Env,
+        quorum: Quorum,
+        caller: Caller,
+        replicas: Replicas,
+    ) -> Broker {
         Broker {
             id: config.node,
             epoch,
@@ -46,6 +55,7 @@ impl Broker {
             config,
             env,
             quorum,
+            caller,
         }
     }
 

@@ -16,6 +16,7 @@ mod broker;
 pub mod chaos;
 mod config;
 mod groups;
+mod handovers;
 mod log_starts;
 mod node;
 mod peer;

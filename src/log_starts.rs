@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use logboom_raft::NodeId;
 use logboom_storage::{Offset, PartitionId, codec};
 
 use crate::broker::{Broker, Ready};
 use crate::groups::LogStarts;
-use crate::peer::control::{Caller, Service};
+use crate::peer::control::Service;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -19,23 +18,17 @@ type Starts = BTreeMap<PartitionId, Offset>;
 
 pub struct Leaders {
     pub broker: Arc<Broker>,
-    pub caller: Caller,
 }
 
 impl LogStarts for Leaders {
     fn log_starts(&self, partitions: Vec<PartitionId>) -> BoxFuture<'_, Starts> {
         Box::pin(async move {
             let image = self.broker.image();
-            let mut by_leader: BTreeMap<NodeId, Vec<PartitionId>> = BTreeMap::new();
-            for id in partitions {
-                if let Some(leader) = image.partition(id).and_then(|partition| partition.leader) {
-                    by_leader.entry(leader).or_default().push(id);
-                }
-            }
+            let mut by_leader = image.by_leader(partitions);
             let mut starts = local(&self.broker, by_leader.remove(&self.broker.id).unwrap_or_default());
             for (leader, partitions) in by_leader {
                 let address = &image.brokers[&leader].peer_address;
-                let call = self.caller.call(address, Service::LogStarts, codec::encode(&partitions).into());
+                let call = self.broker.caller.call(address, Service::LogStarts, codec::encode(&partitions).into());
                 if let Ok(Ok(reply)) = tokio::time::timeout(TIMEOUT, call).await {
                     starts.extend(codec::decode::<Starts>(&reply).unwrap_or_default());
                 }
@@ -51,6 +44,6 @@ pub async fn answer(broker: Ready, request: Bytes) -> Bytes {
 }
 
 fn local(broker: &Broker, partitions: Vec<PartitionId>) -> Starts {
-    let start = |id| Some((id, broker.replicas.get(id)?.serve(None, |_, log| log.start()).ok()?));
+    let start = |id| Some((id, broker.replicas.get(id)?.serve(None, |_, log| log.visible_start()).ok()?));
     partitions.into_iter().filter_map(start).collect()
 }

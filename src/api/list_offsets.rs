@@ -97,8 +97,8 @@ async fn find_in_log(
 ) -> Result<Option<Found>, ResponseError> {
     let at = |offset, epoch| Found { offset, timestamp: Timestamp::NONE, epoch };
     let earliest = replica.serve(expected, |leader, log| {
-        let first = (log.start() < log.end().offset).then(|| log.epoch_before(log.start() + 1));
-        at(log.start(), first.flatten().unwrap_or(leader.epoch()))
+        let first = (log.visible_start() < log.end().offset).then(|| log.epoch_before(log.visible_start() + 1));
+        at(log.visible_start(), first.flatten().unwrap_or(leader.epoch()))
     })?;
     let was_sure = replica.serve(expected, |leader, log| leader.latest_offset(log).is_some())?;
     let found = match query {

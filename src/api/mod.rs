@@ -9,12 +9,15 @@ mod connection;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod failure;
 mod fetch;
 mod find_coordinator;
@@ -119,12 +122,15 @@ apis! {
     ApiVersionsRequest => api_versions,
     CreateTopicsRequest => create_topics,
     DeleteTopicsRequest => delete_topics,
+    DeleteRecordsRequest => delete_records,
     InitProducerIdRequest => init_producer_id,
     OffsetForLeaderEpochRequest => offset_for_leader_epoch,
     DescribeConfigsRequest => describe_configs,
     AlterConfigsRequest => alter_configs,
+    DescribeLogDirsRequest => describe_log_dirs,
     CreatePartitionsRequest => create_partitions,
     DeleteGroupsRequest => delete_groups,
+    ElectLeadersRequest => elect_leaders,
     IncrementalAlterConfigsRequest => incremental_alter_configs,
     ListPartitionReassignmentsRequest => list_partition_reassignments,
     DescribeQuorumRequest => describe_quorum,

@@ -119,7 +119,8 @@ fn append(
         return Err(refuse_for_space(context));
     }
 
-    let (appended, start) = replica.serve(None, |leader, log| (leader.append(log, batch, acks, now), log.start()))?;
+    let (appended, start) =
+        replica.serve(None, |leader, log| (leader.append(log, batch, acks, now), log.visible_start()))?;
     reply.log_start_offset = start.0;
     let accepted = appended?;
     reply.base_offset = accepted.base.0;

@@ -9,6 +9,8 @@ use super::{Config, Setting, items};
 pub struct TopicSettings {
     pub log: LogConfig,
     pub batches: BatchRules,
+    /// Compaction is the only way by which records may go.
+    pub keeps_every_key: bool,
 }
 
 impl TopicSettings {
@@ -23,6 +25,7 @@ impl TopicSettings {
         // Asking for a sync now and then gets one for every write.
         let asks_for_syncs = number("flush.messages") < i64::MAX || number("flush.ms") < i64::MAX;
         TopicSettings {
+            keeps_every_key: policy("compact") && !policy("delete"),
             log: LogConfig {
                 durable: text("flush.before.ack") == "true" || asks_for_syncs,
                 segment_bytes: config.segment_bytes_override.unwrap_or(number("segment.bytes") as u64),

@@ -71,7 +71,7 @@ impl Node {
 
         let (upkeep, agenda) = Upkeep::new();
         let replicas = Replicas::new(config.clone(), quorum.cluster_id(), store, space, handshake.clone(), agenda);
-        let broker = Arc::new(Broker::new(config, epoch, env, quorum, replicas));
+        let broker = Arc::new(Broker::new(config, epoch, env, quorum, caller, replicas));
         wait_for_voters(&broker).await;
         let image = broker.quorum.images().borrow().clone();
         broker.replicas.adopt(logs, &image);
@@ -81,7 +81,7 @@ impl Node {
         self.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
         upkeep.spawn(&broker.replicas, &broker.quorum);
         repair::spawn(&broker, Caller::new(handshake, Handle::current()));
-        let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone(), caller });
+        let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone() });
         tokio::spawn(async move { groups.run(leaders).await });
         Ok(broker)
     }

@@ -30,6 +30,8 @@ pub enum Service {
     LogStarts,
     /// Batches to mend a damaged segment with.
     Copies,
+    /// Gives partitions to their preferred replicas.
+    HandOver,
 }
 
 /// The calling side. It keeps a connection for each address, and dials again on the call after one breaks.

@@ -80,6 +80,7 @@ impl Replica {
             if epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch) {
                 debug!("{log}: {partition}");
                 *role = if partition.leader == Some(id) {
+                    log.commit_deleted();
                     Role::Leader(Box::new(Leader::new(id, log, partition.clone(), min_isr, links)))
                 } else {
                     Role::Follower(Follower::default())
@@ -152,6 +153,10 @@ impl Replica {
             state.log.trim(start);
             state.log.start() >= start
         }) == Some(true)
+    }
+
+    pub(super) fn delete_before(self: &Arc<Self>, offset: Offset) {
+        self.with(|state| state.log.delete_before(offset));
     }
 
     /// If this replica leads, it leaves that to one with a sounder log. Says whether it offered to.

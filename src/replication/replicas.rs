@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logboom_raft::cluster::Topic;
+use logboom_raft::cluster::{HandoverReason, Topic};
 use logboom_raft::{BrokerEpoch, ClusterId, Image, NodeId};
 use logboom_storage::disk::Space;
 use logboom_storage::{Log, PartitionId, Store, Timestamp};
@@ -19,7 +19,7 @@ use crate::peer::handshake::{Handshake, Replication};
 
 pub struct Replicas {
     pub store: Store,
-    pub(super) space: Arc<Space>,
+    pub space: Arc<Space>,
     pub(super) config: Arc<Config>,
     cluster: ClusterId,
     handshake: Handshake,
@@ -60,6 +60,13 @@ impl Replicas {
         self.by_id.read().values().cloned().collect()
     }
 
+    /// Starts to hand each of these partitions that this broker leads to its preferred replica.
+    pub fn hand_back(&self, partitions: Vec<PartitionId>) {
+        for replica in partitions.into_iter().filter_map(|id| self.get(id)) {
+            replica.lead(|leader, log| leader.hand_over(log, HandoverReason::Preferred));
+        }
+    }
+
     /// Takes in the logs found on disk. `image` holds this run's registration, so it is newer than any of them. Even
     /// so a log is removed only if its topic is known to be deleted.
     pub fn adopt(&self, logs: Vec<Log>, image: &Image) {
@@ -96,7 +103,9 @@ impl Replicas {
                 if partition.replicas.contains(&me) {
                     let create = || self.insert(self.store.create(id, &topic.name, settings.log.clone()), &settings);
                     let min_isr = image.min_isr(topic, partition.replicas.len());
-                    self.get(id).unwrap_or_else(create).assume(me, partition, min_isr, &settings, &links);
+                    let replica = self.get(id).unwrap_or_else(create);
+                    replica.delete_before(topic.deleted_before(index));
+                    replica.assume(me, partition, min_isr, &settings, &links);
                 }
             }
         }

@@ -27,12 +27,15 @@ const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ApiVersions, 0..=5),
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::DeleteTopics, 1..=6),
+    (ApiKey::DeleteRecords, 0..=2),
     (ApiKey::InitProducerId, 0..=5),
     (ApiKey::OffsetForLeaderEpoch, 2..=4),
     (ApiKey::DescribeConfigs, 1..=4),
     (ApiKey::AlterConfigs, 0..=2),
+    (ApiKey::DescribeLogDirs, 1..=5),
     (ApiKey::CreatePartitions, 0..=3),
     (ApiKey::DeleteGroups, 0..=3),
+    (ApiKey::ElectLeaders, 0..=2),
     (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
@@ -42,20 +45,24 @@ const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::DescribeTopicPartitions, 0..=0),
 ];
 
-fn versions<R: Request>(connection: &Connection) -> RangeInclusive<i16> {
+pub fn versions<R: Request>(connection: &Connection) -> RangeInclusive<i16> {
     let versions = connection.versions::<R>().unwrap();
     versions.min..=versions.max
 }
 
 /// Sends one request at each of its versions.
-async fn at_each_version<R: Request>(connection: &Connection, request: &R, mut check: impl FnMut(i16, R::Response)) {
+pub async fn at_each_version<R: Request>(
+    connection: &Connection,
+    request: &R,
+    mut check: impl FnMut(i16, R::Response),
+) {
     for version in versions::<R>(connection) {
         let reply = connection.send_at(version, request).await;
         check(version, reply.unwrap_or_else(|error| panic!("API {} v{version}: {error}", R::KEY)));
     }
 }
 
-fn greeting() -> ApiVersionsRequest {
+pub fn greeting() -> ApiVersionsRequest {
     ApiVersionsRequest::default().with_client_software_name(text("test")).with_client_software_version(text("1"))
 }
 

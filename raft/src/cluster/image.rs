@@ -156,6 +156,17 @@ impl Image {
         self.topic(id.topic)?.partition(id.index)
     }
 
+    /// Leaves out the partitions that have no leader.
+    pub fn by_leader(&self, partitions: Vec<PartitionId>) -> BTreeMap<NodeId, Vec<PartitionId>> {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for id in partitions {
+            if let Some(leader) = self.partition(id).and_then(|partition| partition.leader) {
+                by_leader.entry(leader).or_default().push(id);
+            }
+        }
+        by_leader
+    }
+
     /// A slot keeps a fenced owner only while no broker is left to take it.
     pub fn slot(&self, slot: Slot) -> Option<SlotOwner> {
         self.slots.get(&slot).copied()

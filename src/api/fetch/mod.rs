@@ -160,7 +160,7 @@ impl Fetch<'_> {
                     if !std::mem::replace(&mut wanted.watched, true) {
                         leader.watch(watcher, key);
                     }
-                    let bounds = Bounds { start: log.start(), high_watermark: log.committed() };
+                    let bounds = Bounds { start: log.visible_start(), high_watermark: log.committed() };
                     let read = is_readable(bounds).then(|| log.read(from, log.committed(), room, is_first));
                     Glimpse { bounds, end: log.end().offset, read }
                 })

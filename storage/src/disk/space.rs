@@ -46,6 +46,7 @@ pub struct Space {
     full: watch::Sender<bool>,
     /// As last measured, less what has been written since.
     free_bytes: AtomicU64,
+    total_bytes: AtomicU64,
     floor_bytes: AtomicU64,
     written_bytes: AtomicU64,
     /// Holds one entry for each worker at most.
@@ -72,6 +73,7 @@ impl Space {
             dir: parent(&anchor).into(),
             full: watch::Sender::new(false),
             free_bytes: u64::MAX.into(),
+            total_bytes: 0.into(),
             floor_bytes: 0.into(),
             written_bytes: 0.into(),
             blocked: sender,
@@ -87,6 +89,12 @@ impl Space {
             self.run_short(Shortage::Space, format_args!("{queued_bytes} bytes wait for the little that is free"));
         }
         *self.full.borrow()
+    }
+
+    /// `None` until the disk has been measured.
+    pub fn usage(&self) -> Option<Usage> {
+        let total_bytes = self.total_bytes.load(Relaxed);
+        (total_bytes > 0).then(|| Usage { free_bytes: self.free_bytes.load(Relaxed), total_bytes })
     }
 
     pub fn fullness(&self) -> watch::Receiver<bool> {
@@ -180,6 +188,7 @@ impl Keeper {
         let Usage { free_bytes, total_bytes } = self.measure().await?;
         let floor = MAX_MARGIN_BYTES.min(total_bytes / MARGINS_PER_DISK);
         self.space.free_bytes.store(free_bytes, Relaxed);
+        self.space.total_bytes.store(total_bytes, Relaxed);
         self.space.floor_bytes.store(floor, Relaxed);
         if wanted > 0 {
             return Ok(self.release(wanted).await.unwrap_or(false));

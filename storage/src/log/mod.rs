@@ -4,6 +4,7 @@
 //! memory at once and is queued for the committer, which makes the same changes on disk in the same order.
 
 mod aborted;
+mod deletion;
 mod epochs;
 mod inspection;
 mod producers;
@@ -47,6 +48,7 @@ pub struct Log {
     config: LogConfig,
     summary: Summary,
     committed: Offset,
+    deleted_before: Offset,
 }
 
 /// As Kafka writes it: `orders-0`.
@@ -60,7 +62,7 @@ impl Log {
     pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, mut summary: Summary) -> Log {
         let committed = shared.view.lock().committed;
         summary.transactions.settle(committed);
-        Log { store, key, shared, config, summary, committed }
+        Log { store, key, shared, config, summary, committed, deleted_before: Offset(0) }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -78,6 +80,7 @@ impl Log {
         }
     }
 
+    /// Where the stored batches begin. Clients see only those from [`Log::visible_start`] on.
     pub fn start(&self) -> Offset {
         self.summary.start
     }
@@ -100,9 +103,13 @@ impl Log {
     pub fn set_committed(&mut self, committed: Offset) {
         let committed = committed.clamp(self.summary.start, self.summary.end);
         if committed != self.committed {
+            let frees_deleted = self.committed < self.deleted_before;
             self.committed = committed;
             self.summary.transactions.settle(committed);
             self.shared.view.lock().committed = committed;
+            if frees_deleted {
+                self.drop_segments(|_, _| false);
+            }
         }
     }
 

@@ -68,7 +68,7 @@ impl Log {
     pub fn find_max_time(&self, until: Offset) -> BoxFuture<'static, Search> {
         let (on_disk, cached) = self.split_search(until);
         self.on_disk(on_disk, |files| async move {
-            let newest = cached.iter().map(Batch::max_timestamp).fold(files.max_time().await?, Timestamp::max);
+            let newest = cached.iter().map(|it| files.max_time_in(it)).fold(files.max_time().await?, Timestamp::max);
             files.find_time(newest.max(Timestamp(0)), &cached).await
         })
     }
@@ -76,12 +76,12 @@ impl Log {
     /// Divides a search into the offsets that are only on disk, and the cached batches that could hold the answer:
     /// those that are newer than all before them.
     fn split_search(&self, until: Offset) -> (Range<Offset>, Vec<Batch>) {
-        let (start, until) = (self.summary.start, until.min(self.summary.end));
+        let (start, until) = (self.visible_start(), until.min(self.summary.end));
         let cache = &self.shared.view.lock().cache;
         let mut newest = Timestamp::NONE;
         let candidates = cache.iter().filter(|batch| {
             let newer = batch.end_offset() > start && batch.end_offset() <= until && batch.max_timestamp() > newest;
-            if newer {
+            if newer && batch.base_offset() >= start {
                 newest = batch.max_timestamp();
             }
             newer
@@ -152,15 +152,35 @@ impl Files {
     }
 
     async fn max_time(&self) -> Result<Timestamp, ReadError> {
-        let mut max = Timestamp::NONE;
-        for segment in self.segments() {
+        let (mut max, mut rest, segments) = (Timestamp::NONE, self.offsets.clone(), self.segments());
+        if segments.first().is_some_and(|first| first.base < rest.start)
+            && let Some(first) = self.read(0, true).await?.first()
+        {
+            (max, rest.start) = (self.max_time_in(first), first.end_offset());
+        }
+        for &segment in segment::from_offset(&segments, rest.start) {
             let mut newest = segment.newest;
-            if newest.timestamp > max && !self.offsets.contains(&newest.last) {
-                newest = self.open(segment).await?.newest(self.offsets.clone()).await?;
+            if newest.timestamp > max && !rest.contains(&newest.last) {
+                newest = self.open(segment).await?.newest(rest.clone()).await?;
             }
             max = max.max(newest.timestamp);
         }
         Ok(max)
+    }
+
+    /// The range may begin within a batch, whose header also speaks for the records before that.
+    fn max_time_in(&self, batch: &Batch) -> Timestamp {
+        if batch.base_offset() >= self.offsets.start {
+            return batch.max_timestamp();
+        }
+        let mut max = Timestamp::NONE;
+        let readable = batch.for_each_record(|record| {
+            if record.offset >= self.offsets.start {
+                max = max.max(record.timestamp);
+            }
+        });
+        // The search for the header's time then reports the damage.
+        readable.map_or(batch.max_timestamp(), |()| max)
     }
 
     fn find_in(&self, batch: &Batch, time: Timestamp) -> Search {
@@ -169,7 +189,7 @@ impl Files {
         }
         let mut found = None;
         let readable = batch.for_each_record(|record| {
-            if found.is_none() && record.timestamp >= time {
+            if found.is_none() && record.offset >= self.offsets.start && record.timestamp >= time {
                 found = Some(Found { offset: record.offset, timestamp: record.timestamp, epoch: batch.leader_epoch() });
             }
         });

@@ -1,7 +1,7 @@
 //! Which segments a log may let go of.
 
 use super::Log;
-use crate::segment::{self, Kind};
+use crate::segment::{self, Kind, Segment};
 use crate::store::Change;
 use crate::{Offset, Timestamp};
 
@@ -20,6 +20,15 @@ impl Log {
             self.queue(Change::ExpireProducers { now, cutoff });
         }
 
+        let (max_age, max_bytes) = (self.config.retention_ms, self.config.retention_bytes);
+        self.drop_segments(|segment, bytes_after| {
+            let too_old = max_age.is_some_and(|ms| now.0.saturating_sub(segment.last_time().0) > ms);
+            too_old || max_bytes.is_some_and(|bytes| bytes_after >= bytes)
+        });
+    }
+
+    /// Lets go of the oldest committed segments, for as long as they are deleted or have expired.
+    pub(super) fn drop_segments(&mut self, has_expired: impl Fn(&Segment, u64) -> bool) {
         let (mut size, mut start) = (self.size_bytes(), self.summary.start);
         let view = self.shared.view.lock();
         if view.cuts_applied != view.cuts_requested {
@@ -27,9 +36,8 @@ impl Log {
         }
         for segment in segment::from_offset(&view.segments, start) {
             size = size.saturating_sub(segment.size(Kind::Log));
-            let too_old = self.config.retention_ms.is_some_and(|ms| now.0.saturating_sub(segment.last_time().0) > ms);
-            let surplus = self.config.retention_bytes.is_some_and(|bytes| size >= bytes);
-            if segment.end > self.committed || !(too_old || surplus) {
+            let is_needless = segment.end <= self.deleted_before || has_expired(segment, size);
+            if segment.end > self.committed || !is_needless {
                 break;
             }
             start = segment.end;
