@@ -17,6 +17,7 @@ use crate::groups::Groups;
 use crate::peer::control::Caller;
 use crate::peer::handshake::Replication;
 use crate::replication::Replicas;
+use crate::transactions::Transactions;
 
 /// A connection that comes early is held this long. After that its client does better to try another broker.
 const MAX_WAIT_FOR_START: Duration = Duration::from_secs(2);
@@ -30,6 +31,7 @@ pub struct Broker {
     pub caller: Caller,
     pub replicas: Arc<Replicas>,
     pub groups: Groups,
+    pub transactions: Transactions,
     pub fetch_sessions: FetchSessions,
     image: watch::Sender<Arc<Image>>,
     producer_ids: tokio::sync::Mutex<Range<i64>>,
@@ -43,11 +45,13 @@ impl Broker {
         quorum: Quorum,
         caller: Caller,
         replicas: Replicas,
+        transactions: Transactions,
     ) -> Broker {
         Broker {
             id: config.node,
             epoch,
             groups: Groups::new(config.node, quorum.clone(), env.clone(), config.groups.clone()),
+            transactions,
             fetch_sessions: FetchSessions::new(config.max_fetch_sessions),
             replicas: Arc::new(replicas),
             image: watch::Sender::default(),

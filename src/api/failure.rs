@@ -55,3 +55,8 @@ impl From<Refusal> for Failure {
 pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
     result.as_ref().err().map_or(0, ResponseError::code)
 }
+
+/// Clients from before PRODUCER_FENCED take INVALID_PRODUCER_EPOCH to mean the same.
+pub fn fenced_for(knows_fenced: bool, error: ResponseError) -> ResponseError {
+    if error == ResponseError::ProducerFenced && !knows_fenced { ResponseError::InvalidProducerEpoch } else { error }
+}

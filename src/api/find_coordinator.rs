@@ -1,4 +1,4 @@
-//! FindCoordinator: names the broker that owns a group's slot.
+//! FindCoordinator: names the broker that owns the slot of a group or a transactional id.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -38,20 +38,16 @@ pub async fn handle(context: &Context, request: FindCoordinatorRequest) -> FindC
 
 fn locate(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, (ResponseError, &'static str)> {
     match key_type {
-        GROUP => {}
-        TRANSACTION => {
-            return Err((ResponseError::InvalidRequest, "Logboom has no transactions yet; unset transactional.id."));
-        }
+        GROUP | TRANSACTION => {}
         SHARE => return Err((ResponseError::InvalidRequest, "Logboom has no share groups yet; use a consumer group.")),
         _ => return Err((ResponseError::InvalidRequest, "The coordinator key type is unknown.")),
     }
     let unavailable = |message| (ResponseError::CoordinatorNotAvailable, message);
     let image = context.broker.image();
     let owner = image.slot(Slot::of(key)).and_then(|owner| image.brokers.get(&owner.broker));
-    let owner = owner.filter(|owner| !owner.fenced).ok_or(unavailable("No live broker coordinates this group yet."))?;
+    let owner = owner.filter(|owner| !owner.fenced).ok_or(unavailable("No live broker coordinates this key yet."))?;
     let endpoint = owner.endpoint(&context.listener);
-    let endpoint =
-        endpoint.ok_or(unavailable("The group's coordinator lacks the listener that this request came to."))?;
+    let endpoint = endpoint.ok_or(unavailable("The coordinator lacks the listener that this request came to."))?;
     Ok(Coordinator::default()
         .with_node_id(BrokerId(owner.id.0))
         .with_host(text(&endpoint.host))

@@ -1,5 +1,7 @@
 //! Kafka's protocol: a file for each request, and the table that sends a request to its file.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alteration;
@@ -17,7 +19,9 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod failure;
 mod fetch;
 mod find_coordinator;
@@ -30,6 +34,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;
@@ -40,6 +45,7 @@ mod repeats;
 mod resource;
 mod sync_group;
 mod topology;
+mod txn_offset_commit;
 mod update_features;
 
 use std::net::SocketAddr;
@@ -55,6 +61,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
 
 use crate::broker::Broker;
+use crate::transactions::ConnectionRank;
 use crate::wire::Chunks;
 
 /// Who is asking, and through what.
@@ -65,11 +72,13 @@ pub struct Context {
     pub client_id: StrBytes,
     pub client_address: SocketAddr,
     pub listener: Arc<str>,
+    pub rank: ConnectionRank,
 }
 
 impl Context {
     pub fn new(broker: Arc<Broker>, listener: Arc<str>, client_address: SocketAddr) -> Context {
-        Context { broker, version: 0, client_id: StrBytes::new(), client_address, listener }
+        let rank = broker.transactions.ranks.new_connection();
+        Context { broker, version: 0, client_id: StrBytes::new(), client_address, listener, rank }
     }
 }
 
@@ -125,6 +134,10 @@ apis! {
     DeleteRecordsRequest => delete_records,
     InitProducerIdRequest => init_producer_id,
     OffsetForLeaderEpochRequest => offset_for_leader_epoch,
+    AddPartitionsToTxnRequest => add_partitions_to_txn,
+    AddOffsetsToTxnRequest => add_offsets_to_txn,
+    EndTxnRequest => end_txn,
+    TxnOffsetCommitRequest => txn_offset_commit,
     DescribeConfigsRequest => describe_configs,
     AlterConfigsRequest => alter_configs,
     DescribeLogDirsRequest => describe_log_dirs,
@@ -136,6 +149,8 @@ apis! {
     DescribeQuorumRequest => describe_quorum,
     UpdateFeaturesRequest => update_features,
     DescribeClusterRequest => describe_cluster,
+    DescribeTransactionsRequest => describe_transactions,
+    ListTransactionsRequest => list_transactions,
     ListConfigResourcesRequest => list_config_resources,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
 }

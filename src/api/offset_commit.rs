@@ -7,10 +7,11 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use logboom_raft::Image;
 use logboom_raft::cluster::Topic;
 use logboom_raft::coordination::CommittedOffset;
-use logboom_storage::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
+use logboom_storage::{Offset, PartitionId, Timestamp, TopicId};
 
 use super::Context;
 use super::failure::error_code;
+use super::partition::epoch;
 use crate::groups::Identity;
 
 pub async fn handle(context: &Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
@@ -38,16 +39,13 @@ fn read(
     let expires = (request.retention_time_ms != -1)
         .then(|| Timestamp(broker.env.clock.unix_millis().saturating_add(request.retention_time_ms)));
     let check = |topic: &Topic, partition: &OffsetCommitRequestPartition| {
-        let (index, epoch) = (partition.partition_index, partition.committed_leader_epoch);
-        topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
-        let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
-        // Kafka counts as Java does.
-        if metadata.encode_utf16().count() > broker.groups.max_offset_metadata_bytes() {
-            return Err(ResponseError::OffsetMetadataTooLarge);
-        }
-        let (offset, leader_epoch) = (Offset(partition.committed_offset), (epoch >= 0).then_some(LeaderEpoch(epoch)));
-        let committed = CommittedOffset { offset, leader_epoch, metadata: metadata.into(), expires };
-        Ok((PartitionId { topic: topic.id, index }, committed))
+        let asked = Asked {
+            index: partition.partition_index,
+            offset: partition.committed_offset,
+            leader_epoch: partition.committed_leader_epoch,
+            metadata: partition.committed_metadata.as_deref(),
+        };
+        asked.check(context, topic, expires)
     };
 
     let mut offsets = Vec::with_capacity(request.topics.iter().map(|topic| topic.partitions.len()).sum());
@@ -66,6 +64,33 @@ fn read(
     });
     let replies = replies.collect();
     (offsets, replies)
+}
+
+/// One offset, as a request gives it.
+pub struct Asked<'a> {
+    pub index: i32,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: Option<&'a str>,
+}
+
+impl Asked<'_> {
+    pub fn check(
+        self,
+        context: &Context,
+        topic: &Topic,
+        expires: Option<Timestamp>,
+    ) -> Result<(PartitionId, CommittedOffset), ResponseError> {
+        topic.partition(self.index).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let metadata = self.metadata.unwrap_or_default();
+        // Kafka counts as Java does.
+        if metadata.encode_utf16().count() > context.broker.groups.max_offset_metadata_bytes() {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        let (offset, leader_epoch) = (Offset(self.offset), epoch(self.leader_epoch));
+        let committed = CommittedOffset { offset, leader_epoch, metadata: metadata.into(), expires };
+        Ok((PartitionId { topic: topic.id, index: self.index }, committed))
+    }
 }
 
 fn find_topic<'a>(

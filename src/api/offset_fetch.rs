@@ -2,6 +2,8 @@
 //!
 //! Before version 8 a request names one group. It is answered as a batch of one, and then put in the older form.
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::offset_fetch_response::{
@@ -9,7 +11,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
-use logboom_raft::coordination::{StoredGroup, StoredOffset};
+use logboom_raft::coordination::{PendingOffsets, StoredGroup, StoredOffset};
 use logboom_storage::{PartitionId, TopicId};
 
 use super::failure::error_code;
@@ -21,7 +23,10 @@ const MAX_REPLY_BYTES: usize = 100 << 20;
 
 pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let caught_up = context.broker.groups.catch_up().await;
-    let mut reader = caught_up.map(|offsets| Reader { offsets, version: context.version, room: MAX_REPLY_BYTES });
+    // Taken before the offsets are: a transaction that commits between the two must not be missing from both.
+    let pending = request.require_stable.then(|| context.broker.quorum.coordination(|state| state.pending().clone()));
+    let mut reader =
+        caught_up.map(|offsets| Reader { offsets, pending, version: context.version, room: MAX_REPLY_BYTES });
     let mut read = |asked: &OffsetFetchRequestGroup| reader.as_mut().map_err(|error| *error)?.group(asked);
     if context.version >= 8 {
         let groups = request.groups.into_iter().map(|asked| {
@@ -46,6 +51,8 @@ pub async fn handle(context: &Context, request: OffsetFetchRequest) -> OffsetFet
 
 struct Reader<'a> {
     offsets: CaughtUp<'a>,
+    /// If the client asked for stable offsets only.
+    pending: Option<PendingOffsets>,
     version: i16,
     room: usize,
 }
@@ -54,14 +61,14 @@ impl Reader<'_> {
     /// A group that does not exist is one that has committed nothing.
     fn group(&mut self, asked: &OffsetFetchRequestGroup) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
         let slot = self.offsets.slot_of(&asked.group_id)?;
-        let group = slot.group(&asked.group_id);
+        let (name, group) = (Arc::from(asked.group_id.as_str()), slot.group(&asked.group_id));
         if let Some(topics) = &asked.topics {
-            return topics.iter().map(|topic| self.topic(group, topic)).collect();
+            return topics.iter().map(|topic| self.topic(&name, group, topic)).collect();
         }
         // One offset at a time, so that the work ends with the room, however often a request names a large group.
         let mut topics: Vec<OffsetFetchResponseTopics> = Vec::new();
         for offset in group.into_iter().flat_map(StoredGroup::offsets) {
-            let (id, partition) = (offset.partition.topic.0, self.partition(offset.partition.index, Some(offset))?);
+            let (id, partition) = (offset.partition.topic.0, self.partition(&name, offset.partition, Some(offset))?);
             match topics.last_mut().filter(|topic| topic.topic_id == id) {
                 Some(topic) => topic.partitions.push(partition),
                 None => {
@@ -75,6 +82,7 @@ impl Reader<'_> {
 
     fn topic(
         &mut self,
+        name: &Arc<str>,
         group: Option<StoredGroup>,
         asked: &OffsetFetchRequestTopics,
     ) -> Result<OffsetFetchResponseTopics, ResponseError> {
@@ -85,16 +93,23 @@ impl Reader<'_> {
         if topic.is_none() && self.version >= 10 {
             return Ok(refuse(asked, ResponseError::UnknownTopicId));
         }
-        let stored = |index| group?.offset(PartitionId { topic: topic?, index });
-        let partitions = asked.partition_indexes.iter().map(|&index| self.partition(index, stored(index)));
+        let partitions = asked.partition_indexes.iter().map(|&index| {
+            let Some(id) = topic.map(|topic| PartitionId { topic, index }) else { return Ok(no_offset(index)) };
+            self.partition(name, id, group.and_then(|group| group.offset(id)))
+        });
         Ok(reply_to(asked, partitions.collect::<Result<_, _>>()?))
     }
 
     fn partition(
         &mut self,
-        index: i32,
+        group: &Arc<str>,
+        id: PartitionId,
         stored: Option<StoredOffset>,
     ) -> Result<OffsetFetchResponsePartitions, ResponseError> {
+        let index = id.index;
+        if self.pending.as_ref().is_some_and(|pending| pending.contains(group, id)) {
+            return Ok(no_offset(index).with_error_code(ResponseError::UnstableOffsetCommit.code()));
+        }
         let Some(StoredOffset { committed, .. }) = stored else { return Ok(no_offset(index)) };
         let bytes = size_of::<OffsetFetchResponsePartitions>() + committed.metadata.len();
         self.room = self.room.checked_sub(bytes).ok_or(ResponseError::InvalidRequest)?;

@@ -1,5 +1,8 @@
 //! Produce: validate outside the partition's lock, append under it, and answer once the batch is as safe as asked.
+//!
+//! Transactional batches are set aside after validation, so that one question to the coordinator covers them all.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,25 +11,41 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::*;
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use logboom_raft::cluster::{OFFSETS_TOPIC, Topic};
-use logboom_storage::{Batch, BatchError, Compression, SequenceError};
+use logboom_raft::coordination::{Producer, Serial};
+use logboom_storage::{Batch, BatchError, Compression, PartitionId, SequenceError, ValidBatch};
 use tokio::time::Instant;
 
 use super::codec::ReplyTo;
 use super::failure::Failure;
 use super::partition::{Redirect, Source, TopicKey};
 use super::{Context, text};
-use crate::replication::{Acks, AppendError, Wait};
+use crate::replication::{Acks, AppendError, Replica, Wait};
+use crate::transactions::rules::Protocol;
+use crate::transactions::{self, admission};
 use crate::wire::Chunks;
 
 const FIRST_WITH_STORAGE_ERRORS: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_WITH_KIP_890: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// A batch in the cache keeps its whole request in memory. One that is a smaller part of it than this is copied out.
 const MAX_PINNED_FACTOR: usize = 8;
 /// A small request can hold much to decompress. After this long, other connections go first.
 const MAX_TURN: Duration = Duration::from_millis(2);
+
+/// Of a partition in the response: its topic's position, and its own.
+type Place = (usize, usize);
+
+/// A batch that has passed every check which needs no lock.
+struct Checked {
+    replica: Arc<Replica>,
+    partition: PartitionId,
+    batch: ValidBatch,
+    acks: Acks,
+}
 
 /// Appends before it returns, so that a connection's batches reach the log in the order they were sent.
 pub async fn start(
@@ -45,8 +64,8 @@ pub async fn start(
     };
     let image = context.broker.image();
     let mut response = ProduceResponse::default();
-    // Each with the place of its partition in the response.
-    let mut outcomes: Vec<((usize, usize), Result<Wait, Failure>)> = Vec::new();
+    let mut outcomes: Vec<(Place, Result<Wait, Failure>)> = Vec::new();
+    let mut transactional: Vec<(Place, Checked)> = Vec::new();
     for (at, data) in request.topic_data.into_iter().enumerate() {
         let topic = TopicKey::new(context.version >= FIRST_WITH_TOPIC_IDS, &data.name, data.topic_id).find(&image);
         let mut replies = Vec::with_capacity(data.partition_data.len());
@@ -56,8 +75,14 @@ pub async fn start(
             if records.len() < frame_bytes / MAX_PINNED_FACTOR {
                 records = Bytes::copy_from_slice(&records);
             }
-            let outcome = append(&context, topic, records, acks, &mut reply);
-            outcomes.extend(outcome.transpose().map(|outcome| ((at, replies.len()), outcome)));
+            let place = (at, replies.len());
+            match check(&context, topic, records, acks, &mut reply) {
+                Ok(checked) if checked.batch.is_transactional() => transactional.push((place, checked)),
+                checked => {
+                    let outcome = checked.and_then(|checked| append(&context, checked, None, &mut reply));
+                    outcomes.extend(outcome.transpose().map(|outcome| (place, outcome)));
+                }
+            }
             replies.push(reply);
             if turn_began.elapsed() > MAX_TURN {
                 tokio::task::yield_now().await;
@@ -66,6 +91,17 @@ pub async fn start(
         }
         let topic = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
         response.responses.push(topic.with_partition_responses(replies));
+    }
+    if !transactional.is_empty() {
+        let id = request.transactional_id.as_ref().map(|id| id.as_str());
+        // Boxed, so that other requests do not carry its state around.
+        let admitted = Box::pin(admit(&context, id, &transactional)).await;
+        for ((place, checked), serial) in transactional.into_iter().zip(admitted) {
+            let reply = &mut response.responses[place.0].partition_responses[place.1];
+            let serial = serial.map_err(|error| refuse_in_transaction(&context, error));
+            let outcome = serial.and_then(|serial| append(&context, checked, Some(serial), reply));
+            outcomes.extend(outcome.transpose().map(|outcome| (place, outcome)));
+        }
     }
 
     async move {
@@ -85,14 +121,13 @@ pub async fn start(
     }
 }
 
-/// Fills in `reply` as it will be if the wait, where there is one, ends well.
-fn append(
+fn check(
     context: &Context,
     topic: Result<&Topic, ResponseError>,
     mut records: Bytes,
     acks: Result<Acks, ResponseError>,
     reply: &mut PartitionProduceResponse,
-) -> Result<Option<Wait>, Failure> {
+) -> Result<Checked, Failure> {
     if topic.is_ok_and(Topic::is_internal) {
         return Err(Failure::new(ResponseError::InvalidTopicException, format!("{OFFSETS_TOPIC} is read-only.")));
     }
@@ -111,23 +146,69 @@ fn append(
     let now = context.broker.now();
     let batch = batch.validate(&settings.batches, now).map_err(|error| refuse(error, reply))?;
     if batch.is_transactional() {
-        return Err(Failure::new(ResponseError::InvalidTxnState, "Logboom does not serve transactions."));
+        batch
+            .producer_id()
+            .ok_or_else(|| Failure::new(ResponseError::InvalidRecord, "A transactional batch needs a producer id."))?;
+        // Only its leader may add a partition to a transaction.
+        replica.serve(None, |_, _| ())?;
     }
     if context.broker.replicas.is_full() {
         // A broker that has given the partition away says that instead.
         replica.serve(None, |_, _| ())?;
         return Err(refuse_for_space(context));
     }
+    Ok(Checked { replica, partition: PartitionId { topic: topic?.id, index: reply.index }, batch, acks })
+}
 
-    let (appended, start) =
-        replica.serve(None, |leader, log| (leader.append(log, batch, acks, now), log.visible_start()))?;
-    reply.log_start_offset = start.0;
-    let accepted = appended?;
+/// The transaction that each batch is in.
+async fn admit(
+    context: &Context,
+    id: Option<&str>,
+    batches: &[(Place, Checked)],
+) -> Vec<Result<Serial, ResponseError>> {
+    let producer = |batch: &Batch| Producer { id: batch.producer_id().unwrap_or(-1), epoch: batch.producer_epoch() };
+    let from = producer(&batches[0].1.batch);
+    let Some(id) = id else { return vec![Err(ResponseError::TransactionalIdAuthorizationFailed); batches.len()] };
+    if batches.iter().any(|(_, checked)| producer(&checked.batch) != from) {
+        return vec![Err(ResponseError::InvalidProducerIdMapping); batches.len()];
+    }
+    let partitions: Vec<_> = batches.iter().map(|(_, checked)| checked.partition).collect();
+    admission::admit(&context.broker, id, from, &partitions, Protocol::of(context.version, FIRST_WITH_KIP_890)).await
+}
+
+/// Fills in `reply` as it will be if the wait, where there is one, ends well.
+fn append(
+    context: &Context,
+    Checked { replica, batch, acks, .. }: Checked,
+    transaction: Option<Serial>,
+    reply: &mut PartitionProduceResponse,
+) -> Result<Option<Wait>, Failure> {
+    let (now, has_append_time) = (context.broker.now(), batch.log_append_time().is_some());
+    let accepted = replica.serve(None, |leader, log| {
+        if let Some((producer_id, serial)) = batch.producer_id().zip(transaction) {
+            transactions::partition::check(log, producer_id, serial)
+                .map_err(|error| refuse_in_transaction(context, error))?;
+        }
+        reply.log_start_offset = log.visible_start().0;
+        leader.append(log, batch, acks, now).map_err(Failure::from)
+    })??;
     reply.base_offset = accepted.base.0;
-    if settings.batches.log_append_time {
+    if has_append_time {
         reply.log_append_time_ms = accepted.timestamp.0;
     }
     Ok(accepted.safe)
+}
+
+/// Every client retries NOT_ENOUGH_REPLICAS, and knows that nothing was written.
+fn refuse_in_transaction(context: &Context, error: ResponseError) -> Failure {
+    let retry = ResponseError::NotEnoughReplicas;
+    match admission::for_writer(error, context.version >= FIRST_WITH_ABORTABLE, retry) {
+        code if code == retry => Failure::new(code, format!("The transaction could not be checked: {error}.")),
+        code if error == ResponseError::TransactionAbortable => {
+            Failure::new(code, "The partition is not in an ongoing transaction.")
+        }
+        code => code.into(),
+    }
 }
 
 /// Either code makes a client look for the leader and try again.
@@ -177,7 +258,7 @@ impl From<AppendError> for Failure {
     }
 }
 
-fn fail(context: &Context, response: &mut ProduceResponse, (topic, partition): (usize, usize), failure: Failure) {
+fn fail(context: &Context, response: &mut ProduceResponse, (topic, partition): Place, failure: Failure) {
     let topic = &mut response.responses[topic];
     let key = TopicKey::new(context.version >= FIRST_WITH_TOPIC_IDS, &topic.name, topic.topic_id);
     let reply = &mut topic.partition_responses[partition];

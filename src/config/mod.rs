@@ -37,6 +37,7 @@ pub(crate) use topic::TopicSettings;
 
 use crate::groups::GroupConfig;
 use crate::repair::ScrubPace;
+use crate::transactions::TransactionConfig;
 
 pub struct Config {
     /// Peers off loopback must prove that they know it.
@@ -72,6 +73,7 @@ pub struct Config {
     pub(crate) retention_check_interval: Duration,
     pub(crate) scrub: ScrubPace,
     pub(crate) groups: GroupConfig,
+    pub(crate) transactions: TransactionConfig,
     pub consumer_timers: ConsumerTimers,
 
     /// The known settings that were given, checked.
@@ -175,6 +177,11 @@ impl Config {
             consumer_timers: ConsumerTimers {
                 session_timeout: millis("group.consumer.session.timeout.ms"),
                 heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
+            },
+            transactions: TransactionConfig {
+                max_timeout_ms: file.get("transaction.max.timeout.ms"),
+                id_expiration_ms: file.get("transactional.id.expiration.ms"),
+                check_interval: millis("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
             },
             file: checked,
         })

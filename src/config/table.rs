@@ -229,4 +229,10 @@ pub const SETTINGS: &[Setting] = &[
         "How long a follower may be behind and still count as in sync. One that falls silent is dropped sooner."),
     node("socket.request.max.bytes", Int(1), Some("104857600"),
         "The largest request. A connection that sends a larger one is closed."),
+    node("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int(1), Some("10000"),
+        "How often a coordinator looks for overdue transactions, and for transactional ids that have expired."),
+    node("transaction.max.timeout.ms", Int(1), Some("900000"),
+        "The longest `transaction.timeout.ms` that a producer may ask for."),
+    node("transactional.id.expiration.ms", Int(1), Some(WEEK_MS),
+        "How long a transactional id is remembered after its last transaction."),
 ];

@@ -18,6 +18,7 @@ mod owned;
 mod retention;
 #[cfg(test)]
 mod tests;
+mod transactional;
 mod view;
 
 use std::sync::Arc;

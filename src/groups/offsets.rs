@@ -24,10 +24,7 @@ impl Groups {
         generation: i32,
         offsets: Vec<(PartitionId, CommittedOffset)>,
     ) -> Result<(), ResponseError> {
-        let metadata_bytes: usize = offsets.iter().map(|(_, committed)| committed.metadata.len()).sum();
-        if size_of_val(&*offsets) + metadata_bytes > MAX_RECORD_BYTES {
-            return Err(ResponseError::InvalidCommitOffsetSize);
-        }
+        check_size(&offsets)?;
         let (now, at) = (Instant::now(), self.wall_clock());
         let written = {
             let mut owned = self.owner_of(group)?;
@@ -53,6 +50,12 @@ impl Groups {
             Ok(Err(_)) | Err(_) => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
+}
+
+pub(super) fn check_size(offsets: &[(PartitionId, CommittedOffset)]) -> Result<(), ResponseError> {
+    let metadata_bytes: usize = offsets.iter().map(|(_, committed)| committed.metadata.len()).sum();
+    let fits = size_of_val(offsets) + metadata_bytes <= MAX_RECORD_BYTES;
+    fits.then_some(()).ok_or(ResponseError::InvalidCommitOffsetSize)
 }
 
 /// The only way to read offsets.

@@ -20,6 +20,7 @@ use crate::peer::control::Caller;
 use crate::peer::handshake::Handshake;
 use crate::replication::Replicas;
 use crate::replication::upkeep::{self, Upkeep};
+use crate::transactions::{self, Transactions};
 use crate::{Config, repair};
 
 /// How long a new cluster's broker waits for the other voters to register, so that its first topics can use them.
@@ -71,7 +72,8 @@ impl Node {
 
         let (upkeep, agenda) = Upkeep::new();
         let replicas = Replicas::new(config.clone(), quorum.cluster_id(), store, space, handshake.clone(), agenda);
-        let broker = Arc::new(Broker::new(config, epoch, env, quorum, caller, replicas));
+        let transactions = Transactions::new(Caller::new(handshake.clone(), Handle::current()));
+        let broker = Arc::new(Broker::new(config, epoch, env, quorum, caller, replicas, transactions));
         wait_for_voters(&broker).await;
         let image = broker.quorum.images().borrow().clone();
         broker.replicas.adopt(logs, &image);
@@ -81,6 +83,7 @@ impl Node {
         self.faults.spawn(async { anyhow::Error::new(disk_failure.await).context("the disk failed") });
         upkeep.spawn(&broker.replicas, &broker.quorum);
         repair::spawn(&broker, Caller::new(handshake, Handle::current()));
+        transactions::spawn(&broker);
         let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone() });
         tokio::spawn(async move { groups.run(leaders).await });
         Ok(broker)

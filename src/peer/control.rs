@@ -32,6 +32,8 @@ pub enum Service {
     Copies,
     /// Gives partitions to their preferred replicas.
     HandOver,
+    /// Adding partitions to a transaction, and writing its markers.
+    Transactions,
 }
 
 /// The calling side. It keeps a connection for each address, and dials again on the call after one breaks.

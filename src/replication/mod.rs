@@ -24,7 +24,7 @@ mod waiters;
 
 pub use inbound::follow;
 pub use inspect::{Lineage, OpenProposal, ReplicaView};
-pub use leader::{Acks, AppendError};
+pub use leader::{Acks, AppendError, Leader};
 pub use replica::Replica;
 pub use replicas::Replicas;
 pub use waiters::{Wait, Watcher};

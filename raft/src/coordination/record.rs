@@ -7,6 +7,8 @@ use bytes::Bytes;
 use logboom_storage::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::{InTransaction, TransactionEvent};
+
 /// One fact decided by a slot's owner. `at` is the owner's wall clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CoordinationRecord {
@@ -34,6 +36,17 @@ pub enum CoordinationRecord {
     GroupDeleted {
         group: Arc<str>,
         at: Timestamp,
+    },
+    Transaction {
+        id: Arc<str>,
+        at: Timestamp,
+        event: TransactionEvent,
+    },
+    /// Written by the owner of the group's slot, so replay has to check that the transaction is still ongoing.
+    OffsetsPending {
+        group: Arc<str>,
+        within: InTransaction,
+        offsets: Vec<(PartitionId, CommittedOffset)>,
     },
 }
 

@@ -61,6 +61,7 @@ impl SlotState {
                 self.delete_group(group, *at);
                 at
             }
+            CoordinationRecord::Transaction { .. } | CoordinationRecord::OffsetsPending { .. } => return,
         };
         self.changes.sweep(*at);
     }

@@ -193,7 +193,7 @@ fn a_snapshot_at_any_point_restores_the_same_state() {
     }
 }
 
-fn hex(value: &impl Serialize) -> String {
+pub(super) fn hex(value: &impl Serialize) -> String {
     codec::encode(value).iter().map(|byte| format!("{byte:02x}")).collect::<String>() + "\n"
 }
 
