@@ -17,6 +17,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
@@ -47,6 +48,7 @@ mod sync_group;
 mod topology;
 mod txn_offset_commit;
 mod update_features;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -138,6 +140,7 @@ apis! {
     AddOffsetsToTxnRequest => add_offsets_to_txn,
     EndTxnRequest => end_txn,
     TxnOffsetCommitRequest => txn_offset_commit,
+    WriteTxnMarkersRequest => write_txn_markers,
     DescribeConfigsRequest => describe_configs,
     AlterConfigsRequest => alter_configs,
     DescribeLogDirsRequest => describe_log_dirs,
@@ -152,6 +155,7 @@ apis! {
     DescribeTransactionsRequest => describe_transactions,
     ListTransactionsRequest => list_transactions,
     ListConfigResourcesRequest => list_config_resources,
+    DescribeProducersRequest => describe_producers,
     DescribeTopicPartitionsRequest => describe_topic_partitions,
 }
 

@@ -115,13 +115,19 @@ impl Log {
 
     pub fn append_marker(
         &mut self,
-        marker: Marker,
+        mut marker: Marker,
         source: MarkerSource,
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<Appended, SequenceError> {
         if let Some((base, timestamp)) = self.summary.producers.check_marker(marker, source)? {
             return Ok(Appended::Duplicate { base, end: base + 1, timestamp });
+        }
+        if source == MarkerSource::Operator {
+            // It takes no number that the coordinator has yet to use, whose markers would then pass for late ones.
+            let last = self.producer(marker.producer_id).and_then(|producer| producer.last_marker);
+            let last = last.filter(|(_, last)| last.producer_epoch == marker.producer_epoch);
+            marker.coordinator_epoch = last.map_or(-1, |(_, last)| last.coordinator_epoch);
         }
         let batch = marker.to_batch(self.summary.end, epoch, now);
         self.append(batch.clone(), now, true);

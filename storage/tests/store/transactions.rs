@@ -90,6 +90,17 @@ async fn a_late_marker_leaves_the_next_transaction_open() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_operators_marker_does_not_fence_the_coordinator() {
+    let (_rig, mut log) = new_log().await;
+    for (sequence, number) in [(0, 0), (2, 1)] {
+        append(&mut log, data(1, 0, sequence), EPOCH);
+        log.append_marker(marker(1, 0, Abort, 57), Operator, EPOCH, NOW).unwrap();
+        append(&mut log, data(1, 0, sequence + 1), EPOCH);
+        end(&mut log, marker(1, 0, Abort, number));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_marker_that_raises_the_epoch_fences_the_old_one_and_restarts_sequences() {
     let (_rig, mut log) = new_log().await;
     append(&mut log, data(1, i16::MAX - 1, 0), EPOCH);
