@@ -12,7 +12,7 @@ use logboom_raft::cluster::Topic;
 use logboom_storage::{Found, LeaderEpoch, Offset, Timestamp};
 
 use super::Context;
-use super::partition::{Source, TopicKey, confirm_leadership, epoch, read_failure};
+use super::partition::{Isolation, Source, TopicKey, confirm_leadership, epoch, read_failure};
 use super::repeats::Repeats;
 use crate::broker::Broker;
 use crate::replication::Replica;
@@ -48,11 +48,12 @@ pub async fn handle(context: &Context, request: ListOffsetsRequest) -> ListOffse
     let image = &context.broker.image();
     let asked = request.topics.iter().flat_map(|t| t.partitions.iter().map(|p| (&t.name, p.partition_index)));
     let repeats = &Repeats::among(asked);
+    let isolation = Isolation::new(request.isolation_level);
     let topics = request.topics.iter().map(|asked| async move {
         let topic = TopicKey::Name(asked.name.clone()).find(image);
         let partitions = asked.partitions.iter().map(|partition| async move {
             let outcome = match repeats.check(&(&asked.name, partition.partition_index)) {
-                Ok(()) => find(context, topic, partition).await,
+                Ok(()) => find(context, topic, partition, isolation).await,
                 Err(repeated) => Err(repeated.code),
             };
             reply(context.version, partition.partition_index, outcome)
@@ -81,10 +82,13 @@ async fn find(
     context: &Context,
     topic: Result<&Topic, ResponseError>,
     asked: &ListOffsetsPartition,
+    isolation: Isolation,
 ) -> Result<Option<Found>, ResponseError> {
     let query = Query::parse(asked.timestamp, context.version)?;
     match Source::find(&context.broker, topic, asked.partition_index)? {
-        Source::Log(replica) => find_in_log(&context.broker, &replica, epoch(asked.current_leader_epoch), query).await,
+        Source::Log(replica) => {
+            find_in_log(&context.broker, &replica, epoch(asked.current_leader_epoch), query, isolation).await
+        }
         Source::View(slot) => Ok(find_in_view(&context.broker, slot, query)),
     }
 }
@@ -94,6 +98,7 @@ async fn find_in_log(
     replica: &Arc<Replica>,
     expected: Option<LeaderEpoch>,
     query: Query,
+    isolation: Isolation,
 ) -> Result<Option<Found>, ResponseError> {
     let at = |offset, epoch| Found { offset, timestamp: Timestamp::NONE, epoch };
     let earliest = replica.serve(expected, |leader, log| {
@@ -112,13 +117,16 @@ async fn find_in_log(
             replica.serve(expected, |_, log| log.find_max_time(log.committed()))?.await.map_err(read_failure)?
         }
     };
-    if found.is_some() {
+    // As in Kafka, a match that this consumer may not read yet is no match.
+    let end = replica.serve(expected, |_, log| isolation.end_of(log))?;
+    if found.is_some_and(|found| found.offset < end) {
         return Ok(found);
     }
 
     // What is left says where the log ends, or that it has no such record. Neither may come from stale knowledge.
     confirm_leadership(broker, replica).await?;
-    let latest = replica.serve(expected, |leader, log| Some(at(leader.latest_offset(log)?, leader.epoch())))?;
+    let latest = replica
+        .serve(expected, |leader, log| leader.latest_offset(log).map(|_| at(isolation.end_of(log), leader.epoch())))?;
     match query {
         Query::Latest if latest.is_some() => Ok(latest),
         _ if was_sure && latest.is_some() => Ok(None),

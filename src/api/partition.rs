@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use logboom_raft::cluster::{Broker as Registered, Endpoint, Topic};
 use logboom_raft::{Image, Slot};
-use logboom_storage::{LeaderEpoch, PartitionId, ReadError, TopicId};
+use logboom_storage::{LeaderEpoch, Log, Offset, PartitionId, ReadError, TopicId};
 use tokio::time::Instant;
 use tracing::debug;
 use uuid::Uuid;
@@ -56,6 +56,27 @@ impl Source {
             broker.replicas.get(PartitionId { topic: topic.id, index }).map(Source::Log)
         };
         source.ok_or(ResponseError::NotLeaderOrFollower)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    ReadUncommitted,
+    /// Stops at the first transaction that may yet be aborted.
+    ReadCommitted,
+}
+
+impl Isolation {
+    pub fn new(level: i8) -> Isolation {
+        if level == 1 { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
+    }
+
+    /// Where the log ends for such a consumer.
+    pub fn end_of(self, log: &Log) -> Offset {
+        match self {
+            Isolation::ReadUncommitted => log.committed(),
+            Isolation::ReadCommitted => log.last_stable(),
+        }
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Config {
 
     pub(crate) network: Network,
     pub(crate) rack: Option<String>,
+    /// Whether consumers are sent to followers in their own rack.
+    pub(crate) rack_aware_reads: bool,
 
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
@@ -149,6 +151,7 @@ impl Config {
             network,
             data_dir: data_dir.into(),
             rack: file.optional_text("broker.rack").filter(|rack| !rack.is_empty()).map(String::from),
+            rack_aware_reads: file.optional_text("replica.selector.class") == Some(table::RACK_SELECTOR),
             auto_create_topics: file.get("auto.create.topics.enable"),
             delete_topics: file.get("delete.topic.enable"),
             default_partitions: file.get("num.partitions"),

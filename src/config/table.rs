@@ -8,6 +8,7 @@ use super::{Config, Setting};
 const NEVER: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
+pub const RACK_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
 
 const NO_COMPACTION: &str = "logs are not compacted";
@@ -227,6 +228,9 @@ pub const SETTINGS: &[Setting] = &[
         "How long a partition remembers an idempotent producer that has stopped writing to it.").dynamic(),
     node("replica.lag.time.max.ms", Long(1), Some("30000"),
         "How long a follower may be behind and still count as in sync. One that falls silent is dropped sooner."),
+    node("replica.selector.class", OneOf(&[RACK_SELECTOR]), None,
+        "Which replica consumers read. Unset, it is the leader. With `RackAwareReplicaSelector`, one that sets \
+         `client.rack` is sent to an in-sync replica with that `broker.rack`, if there is one."),
     node("socket.request.max.bytes", Int(1), Some("104857600"),
         "The largest request. A connection that sends a larger one is closed."),
     node("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int(1), Some("10000"),

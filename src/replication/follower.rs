@@ -7,12 +7,15 @@ use logboom_storage::{Batch, Log, LogEnd, LogOrigin, Timestamp};
 use tracing::{info, warn};
 
 use super::message::{Action, Answer, Push, Report, Round, Session};
+use super::waiters::Watchers;
 use crate::peer::channel::Outbox;
 
 /// Lasts for one leader epoch.
 #[derive(Default)]
 pub struct Follower {
     stream: Option<Stream>,
+    has_consumers: bool,
+    watchers: Watchers,
 }
 
 struct Stream {
@@ -38,7 +41,11 @@ impl Follower {
             _ if push.after != log.end() => {}
             Action::Append { high_watermark, round } if follow_on(push.after, &batches, push.session) => {
                 batches.into_iter().for_each(|batch| log.append_as_follower(batch, now));
-                log.set_committed(high_watermark.min(log.end().offset).max(log.committed()));
+                let committed = high_watermark.min(log.end().offset);
+                if committed > log.committed() {
+                    log.set_committed(committed);
+                    self.watchers.tell();
+                }
                 stream.round = Some(round);
                 return self.report_stored(log);
             }
@@ -51,6 +58,7 @@ impl Follower {
         }
         stream.round = None;
         stream.report(log, Report::At(log.end()));
+        self.watchers.tell();
     }
 
     /// Invites the leader to try again, after this replica ignored pushes that came ahead of the metadata.
@@ -65,8 +73,21 @@ impl Follower {
         if let Some(stream) = &mut self.stream
             && let Some(round) = stream.round
         {
-            stream.report(log, Report::Stored { end: log.stored(), round });
+            let serves_from = self.has_consumers.then(|| log.start());
+            stream.report(log, Report::Stored { end: log.stored(), round, serves_from });
         }
+    }
+
+    /// Says whether a consumer may read, which it may once the log is known to be the leader's. The leader hears of it.
+    pub fn admit_consumer(&mut self, log: &Log) -> bool {
+        self.has_consumers = true;
+        self.report_stored(log);
+        self.stream.as_ref().is_some_and(|stream| stream.round.is_some())
+    }
+
+    /// They are told when the high watermark next moves, or when this follower may no longer serve.
+    pub fn watchers(&mut self) -> &mut Watchers {
+        &mut self.watchers
     }
 }
 

@@ -16,7 +16,7 @@ use super::inspect::OpenProposal;
 use super::link::Links;
 use super::message::{Report, Round, Session};
 use super::progress::Progress;
-use super::waiters::{Wait, Waiters, Watcher, Watchers};
+use super::waiters::{Wait, Waiters, Watchers};
 
 /// A leader counts time in ticks, and gets them only while it has something to wait for. So an idle partition costs
 /// nothing, and a pause of this process is not held against its followers.
@@ -200,6 +200,7 @@ impl Leader {
             self.watchers.tell();
             self.committing.release(stored);
         }
+        self.followers.iter_mut().for_each(|follower| follower.pass_on_high_watermark(log));
         self.storing.release(log.stored());
         self.confirming.release(self.awaited().map(|follower| follower.confirmed).fold(self.round, Ord::min));
         if self.proposed.is_none()
@@ -347,9 +348,16 @@ impl Leader {
         wait
     }
 
-    /// `watcher` is told `key` when the high watermark next moves, or this leader stops serving.
-    pub fn watch(&mut self, watcher: &Arc<Watcher>, key: usize) {
-        self.watchers.add(watcher, key);
+    /// They are told when the high watermark next moves, as it must for the last stable offset to, or when this leader
+    /// stops serving.
+    pub fn watchers(&mut self) -> &mut Watchers {
+        &mut self.watchers
+    }
+
+    /// The members of the ISR that could serve a consumer from `offset`.
+    pub fn followers_holding(&self, offset: Offset) -> impl Iterator<Item = NodeId> {
+        let in_sync = self.followers.iter().filter(|f| self.state.isr.contains(&f.id) && f.is_close());
+        in_sync.filter(move |f| (f.serves_from..=f.stored).contains(&Some(offset))).map(|follower| follower.id)
     }
 
     /// `None` while it might be lower than what an earlier leader reported (KIP-207).

@@ -52,8 +52,9 @@ pub enum Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
-    /// The follower's log is the leader's up to `end`, and that much is stored.
-    Stored { end: Offset, round: Round },
+    /// The follower's log is the leader's up to `end`, and that much is stored. Once consumers read from it, it
+    /// also says where its log starts.
+    Stored { end: Offset, round: Round, serves_from: Option<Offset> },
     /// The follower's log ends here, and it takes no more in this session.
     At(LogEnd),
 }

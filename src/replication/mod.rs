@@ -27,4 +27,4 @@ pub use inspect::{Lineage, OpenProposal, ReplicaView};
 pub use leader::{Acks, AppendError, Leader};
 pub use replica::Replica;
 pub use replicas::Replicas;
-pub use waiters::{Wait, Watcher};
+pub use waiters::{Wait, Watcher, Watchers};

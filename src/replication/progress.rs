@@ -33,6 +33,8 @@ pub struct Progress {
     sent_high_watermark: Offset,
     /// Unknown until the logs have been found to match, on this link.
     pub stored: Option<Offset>,
+    /// Where its log starts, if consumers read from it.
+    pub serves_from: Option<Offset>,
     /// The leader's latest round, and the latest that the follower has echoed.
     asked: Round,
     pub confirmed: Round,
@@ -70,6 +72,7 @@ impl Progress {
             sent: LogEnd::default(),
             sent_high_watermark: Offset(0),
             stored: None,
+            serves_from: None,
             asked: 0,
             confirmed: 0,
             stalled_ticks: 0,
@@ -133,11 +136,11 @@ impl Progress {
             return;
         }
         match report {
-            Report::Stored { end, round } => {
+            Report::Stored { end, round, serves_from } => {
                 if Some(end) > self.stored || round > self.confirmed {
                     self.stalled_ticks = 0;
                 }
-                self.stored = Some(end);
+                (self.stored, self.serves_from) = (Some(end), serves_from);
                 if end >= self.goal {
                     self.last_lag = std::mem::take(&mut self.lagging_ticks);
                     (self.goal, self.lags) = (log.end().offset, false);
@@ -252,6 +255,13 @@ impl Progress {
     /// follower needs it too, as retention deletes only what is committed.
     pub fn lacks_high_watermark(&self, log: &Log) -> bool {
         self.link.is_some() && (self.flow == Flow::Live || self.is_full()) && self.sent_high_watermark < log.committed()
+    }
+
+    /// Its consumers should not wait for the next append or tick.
+    pub fn pass_on_high_watermark(&mut self, log: &Log) {
+        if self.serves_from.is_some() && self.lacks_high_watermark(log) {
+            self.remind(log);
+        }
     }
 
     pub fn tick(&mut self, log: &Log, max_lag: Duration) {

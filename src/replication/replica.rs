@@ -85,8 +85,12 @@ impl Replica {
                 } else {
                     Role::Follower(Follower::default())
                 };
-            } else if let Role::Leader(leader) = role {
-                leader.update(log, partition.clone(), min_isr);
+            } else {
+                match role {
+                    Role::Leader(leader) => leader.update(log, partition.clone(), min_isr),
+                    // It may have left the ISR.
+                    Role::Follower(follower) => follower.watchers().tell(),
+                }
             }
         });
     }
@@ -115,11 +119,33 @@ impl Replica {
         expected: Option<LeaderEpoch>,
         act: impl FnOnce(&mut Leader, &mut Log) -> T,
     ) -> Result<T, ResponseError> {
-        let served = self.with(|state| match (expected.or(state.epoch).cmp(&state.epoch), &mut state.role) {
-            (Ordering::Less, _) => Err(ResponseError::FencedLeaderEpoch),
-            (Ordering::Greater, _) => Err(ResponseError::UnknownLeaderEpoch),
-            (_, Role::Leader(leader)) if !leader.is_cut_off() => Ok(act(leader, &mut state.log)),
-            _ => Err(ResponseError::NotLeaderOrFollower),
+        self.in_epoch(expected, |role, log| match role {
+            Role::Leader(leader) if !leader.is_cut_off() => Some(act(leader, log)),
+            _ => None,
+        })
+    }
+
+    /// Likewise for a consumer, if this is a follower whose log matches its leader's.
+    pub fn serve_as_follower<T>(
+        self: &Arc<Self>,
+        expected: Option<LeaderEpoch>,
+        act: impl FnOnce(&mut Follower, &Log) -> T,
+    ) -> Result<T, ResponseError> {
+        self.in_epoch(expected, |role, log| match role {
+            Role::Follower(follower) => follower.admit_consumer(log).then(|| act(follower, log)),
+            Role::Leader(_) => None,
+        })
+    }
+
+    fn in_epoch<T>(
+        self: &Arc<Self>,
+        expected: Option<LeaderEpoch>,
+        act: impl FnOnce(&mut Role, &mut Log) -> Option<T>,
+    ) -> Result<T, ResponseError> {
+        let served = self.with(|state| match expected.or(state.epoch).cmp(&state.epoch) {
+            Ordering::Less => Err(ResponseError::FencedLeaderEpoch),
+            Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
+            Ordering::Equal => act(&mut state.role, &mut state.log).ok_or(ResponseError::NotLeaderOrFollower),
         });
         served.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
     }

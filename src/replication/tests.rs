@@ -1,5 +1,6 @@
 //! The rules on real logs, with every frame delivered by hand.
 
+mod consumers;
 mod failovers;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use logboom_client::text;
 use crate::harness::*;
 
 /// Longer than any test waits, so a poll that returns was woken.
-const FOREVER_MS: i32 = 10 * PATIENCE.as_millis() as i32;
+pub const FOREVER_MS: i32 = 10 * PATIENCE.as_millis() as i32;
 
 /// A topic of three partitions, and a request for all of them from the start.
 async fn three_partitions(cluster: &Cluster) -> (Vec<Partition>, FetchRequest) {

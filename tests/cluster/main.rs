@@ -6,6 +6,7 @@ mod chaos;
 mod configs;
 mod failover;
 mod fetch;
+mod follower_reads;
 mod groups;
 mod log;
 mod metadata;

@@ -9,19 +9,18 @@ use kafka_protocol::messages::fetch_response::{LeaderIdAndEpoch, NodeEndpoint};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use kafka_protocol::protocol::Encodable;
 
+use super::rack::FIRST_WITH_RACKS;
 use super::session::News;
 use crate::api::codec::ReplyTo;
-use crate::api::partition::{Redirect, TopicKey};
+use crate::api::partition::{Isolation, Redirect, TopicKey};
 use crate::api::{Context, text};
 use crate::wire::Chunks;
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_SESSIONS: i16 = 7;
-const FIRST_WITH_READ_REPLICA: i16 = 11;
 const FIRST_FLEXIBLE: i16 = 12;
 const FIRST_WITH_REDIRECTS: i16 = 16;
 
-const READ_COMMITTED: i8 = 1;
 const NODE_ENDPOINTS_TAG: u8 = 0;
 const CURRENT_LEADER_TAG: u8 = 1;
 
@@ -35,6 +34,7 @@ pub fn write(
 ) -> Result<Chunks> {
     let (version, image) = (to.version, context.broker.image());
     let layout = Layout { flexible: version >= FIRST_FLEXIBLE };
+    let lists_aborted = Isolation::new(request.isolation_level) == Isolation::ReadCommitted;
     let mut endpoints = BTreeMap::new();
     let mut body = Chunks::with_capacity(512);
     let out = body.tail();
@@ -49,18 +49,24 @@ pub fn write(
         layout.topic(body.tail(), &partitions[0].topic);
         layout.length(body.tail(), Some(partitions.len()));
         for News { topic, index, found } in partitions {
-            let (start, high_watermark) = found.bounds.map_or((-1, -1), |b| (b.start.0, b.high_watermark.0));
+            let [start, last_stable, high_watermark] =
+                found.bounds.map_or([-1; 3], |b| [b.start.0, b.last_stable.0, b.high_watermark.0]);
             let out = body.tail();
             out.put_i32(*index);
             out.put_i16(found.bounds.err().map_or(0, |error| error.code()));
             out.put_i64(high_watermark);
-            out.put_i64(high_watermark); // last_stable_offset
+            out.put_i64(last_stable);
             if version >= FIRST_WITH_LOG_START {
                 out.put_i64(start);
             }
-            layout.length(out, (request.isolation_level == READ_COMMITTED).then_some(0)); // aborted_transactions
-            if version >= FIRST_WITH_READ_REPLICA {
-                out.put_i32(-1);
+            layout.length(out, lists_aborted.then_some(found.aborted.len()));
+            for aborted in &found.aborted {
+                out.put_i64(aborted.producer_id);
+                out.put_i64(aborted.first.0);
+                layout.tags(out, 0, &[]);
+            }
+            if version >= FIRST_WITH_RACKS {
+                out.put_i32(found.preferred.map_or(-1, |follower| follower.0));
             }
             layout.length(out, Some(found.bytes));
             found.batches.iter().for_each(|batch| body.put_batch(batch));

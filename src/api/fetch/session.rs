@@ -10,7 +10,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use logboom_client::env::Random;
-use logboom_storage::{Batch, LeaderEpoch, Offset};
+use logboom_raft::NodeId;
+use logboom_storage::{Batch, LeaderEpoch, Offset, Transaction};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
@@ -60,7 +61,7 @@ pub struct Wanted {
     pub leader_epoch: Option<LeaderEpoch>,
     /// What the request under way has found.
     pub found: Option<Found>,
-    /// Whether the leader will tell the session's watcher of the next change.
+    /// Whether the replica will tell the session's watcher of the next change.
     pub watched: bool,
     reported: Option<Bounds>,
     queued: bool,
@@ -70,6 +71,7 @@ pub struct Wanted {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Bounds {
     pub start: Offset,
+    pub last_stable: Offset,
     pub high_watermark: Offset,
 }
 
@@ -77,6 +79,10 @@ pub struct Found {
     pub bounds: Result<Bounds, ResponseError>,
     pub batches: Vec<Batch>,
     pub bytes: usize,
+    /// Those that `batches` have a part of, in the order of their markers, for a consumer that reads committed.
+    pub aborted: Vec<Transaction>,
+    /// The follower that the consumer should turn to.
+    pub preferred: Option<NodeId>,
     /// There are more records, and no room for them.
     pub is_full: bool,
 }
@@ -88,15 +94,16 @@ pub struct News {
     pub found: Found,
 }
 
-impl Bounds {
-    pub fn holds(self, offset: Offset) -> bool {
-        (self.start..self.high_watermark).contains(&offset)
-    }
-}
-
 impl Default for Found {
     fn default() -> Found {
-        Found { bounds: Ok(Bounds::default()), batches: Vec::new(), bytes: 0, is_full: false }
+        Found {
+            bounds: Ok(Bounds::default()),
+            batches: Vec::new(),
+            bytes: 0,
+            aborted: Vec::new(),
+            preferred: None,
+            is_full: false,
+        }
     }
 }
 
@@ -195,7 +202,11 @@ impl Session {
         }
     }
 
-    /// Queues the partitions whose leaders have had news since they were last visited.
+    pub fn queue_all(&mut self) {
+        (0..self.wanted.len()).for_each(|key| self.queue(key));
+    }
+
+    /// Queues the partitions whose replicas have had news since they were last visited.
     pub fn queue_marked(&mut self) {
         for key in self.watcher.take_marked() {
             self.wanted[key].watched = false;
@@ -225,8 +236,10 @@ impl Session {
             let wanted = &mut self.wanted[key];
             let found = wanted.found.take().unwrap_or_default();
             let (has_records, bounds) = (!found.batches.is_empty(), found.bounds.ok());
-            let is_quiet = wanted.watched && bounds.is_some_and(|bounds| wanted.offset >= bounds.high_watermark);
-            if std::mem::replace(&mut wanted.reported, bounds) != bounds || bounds.is_none() || has_records {
+            let is_settled = bounds.is_some() && found.preferred.is_none();
+            let is_quiet =
+                wanted.watched && is_settled && bounds.is_some_and(|bounds| wanted.offset >= bounds.high_watermark);
+            if std::mem::replace(&mut wanted.reported, bounds) != bounds || !is_settled || has_records {
                 news.push(News { topic: wanted.topic.clone(), index: wanted.index, found });
             }
             match (has_records, is_quiet) {

@@ -84,7 +84,7 @@ impl Log {
     /// transaction, and takes this offset along with the log's start.
     pub fn last_stable(&self) -> Offset {
         let unsettled = self.summary.transactions.unsettled.first();
-        unsettled.map_or(self.committed, |&first| first.min(self.committed).max(self.summary.start))
+        unsettled.map_or(self.committed, |&first| first.max(self.visible_start()).min(self.committed))
     }
 
     /// A copy that later changes to the log leave alone. It is complete up to the last stable offset.
