@@ -137,6 +137,7 @@ fn with_finest_units(mut checked: Configs) -> Configs {
         ("log.retention.ms", "log.retention.minutes", 60_000),
         ("log.retention.ms", "log.retention.hours", 3_600_000),
         ("log.roll.ms", "log.roll.hours", 3_600_000),
+        ("log.roll.jitter.ms", "log.roll.jitter.hours", 3_600_000),
     ];
     for (name, synonym, millis) in coarser {
         if let Some(count) = checked.get(synonym).and_then(|count| count.parse::<i64>().ok()) {

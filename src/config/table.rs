@@ -62,8 +62,9 @@ pub const SETTINGS: &[Setting] = &[
         "How long compaction leaves a tombstone.").inert(NO_COMPACTION),
     topic("errors.deadletterqueue.group.enable", Bool, "false",
         "Whether share groups may put the records that they give up on here.").inert("there are no share groups"),
-    both("file.delete.delay.ms", "log.segment.delete.delay.ms", Long(0), "60000",
-        "How long a deleted segment's files stay on disk.").inert("they are removed without a wait"),
+    both("file.delete.delay.ms", "log.segment.delete.delay.ms", Long(0), "0",
+        "How long the files of a segment that retention has deleted stay on disk. A full disk, a restart or a \
+         truncation ends the wait. Kafka's default is 60000."),
     both("flush.before.ack", "log.flush.before.ack", Bool, "true",
         "Whether an `acks=all` write is on the disk of every in-sync replica before it is acknowledged. With `false` \
          it is only in their page caches, as in Kafka, which has no such setting."),
@@ -101,7 +102,8 @@ pub const SETTINGS: &[Setting] = &[
         "With fewer replicas in sync than this, `acks=all` writes are refused. Unset, it is 2 for a partition with \
          three or more replicas, and 1 otherwise. Of the nodes' own values, the active controller's counts.") },
     both("preallocate", "log.preallocate", Bool, "false",
-        "Whether a segment's file is made at its full size.").inert("segments grow as they are written"),
+        "Whether a new segment takes `segment.bytes` of the disk at once, as long as a fifth of the disk stays free. \
+         The file's length is still that of its records."),
     both("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", Long(-1), "-1",
         "How much newer data a segment waits for before it is uploaded.").inert(NO_TIERS),
     both("remote.copy.lag.ms", "log.remote.copy.lag.ms", Long(-1), "0",
@@ -119,9 +121,9 @@ pub const SETTINGS: &[Setting] = &[
     both("segment.bytes", "log.segment.bytes", Int(1 << 20), "1073741824",
         "The size at which a new segment is begun. Retention deletes whole segments, so smaller ones follow it closer."),
     both("segment.index.bytes", "log.index.size.max.bytes", Int(4), "10485760",
-        "The index size at which a new segment is begun.").inert("an index grows with its segment"),
+        "The size of an index at which a new segment is begun."),
     both("segment.jitter.ms", "log.roll.jitter.ms", Long(0), "0",
-        "The most that chance takes off `segment.ms`.").inert("segments are begun on time"),
+        "The most that chance takes off `segment.ms`, so that partitions do not all begin a segment at once."),
     both("segment.ms", "log.roll.ms", Long(1), WEEK_MS,
         "The age at which a new segment is begun, though the last is not full."),
     both(UNCLEAN_ELECTION, UNCLEAN_ELECTION, Bool, "false",
@@ -202,6 +204,8 @@ pub const SETTINGS: &[Setting] = &[
         "`log.retention.ms` in minutes."),
     node("log.roll.hours", Int(1), Some("168"),
         "`log.roll.ms` in hours."),
+    node("log.roll.jitter.hours", Int(0), Some("0"),
+        "`log.roll.jitter.ms` in hours."),
     node("log.scrub.bytes.per.second", Long(1), Some("16777216"),
         "How fast the scrub reads, as it looks for damage in the segments. Kafka has no such setting."),
     node("log.scrub.interval.ms", Long(1), Some("86400000"),

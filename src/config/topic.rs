@@ -1,5 +1,7 @@
 //! What a topic's settings come to.
 
+use std::time::Duration;
+
 use logboom_raft::Image;
 use logboom_raft::cluster::Configs;
 use logboom_storage::{BatchRules, Compression, LogConfig};
@@ -30,6 +32,10 @@ impl TopicSettings {
                 durable: text("flush.before.ack") == "true" || asks_for_syncs,
                 segment_bytes: config.segment_bytes_override.unwrap_or(number("segment.bytes") as u64),
                 segment_ms: number("segment.ms"),
+                segment_jitter_ms: number("segment.jitter.ms"),
+                segment_index_bytes: number("segment.index.bytes") as u64,
+                preallocate: text("preallocate") == "true",
+                delete_delay: Duration::from_millis(number("file.delete.delay.ms") as u64),
                 index_interval_bytes: number("index.interval.bytes") as u64,
                 retention_ms: limit("retention.ms"),
                 retention_bytes: limit("retention.bytes").map(|bytes| bytes as u64),

@@ -103,6 +103,7 @@ async fn relieve_full_disk(replicas: Arc<Replicas>, quorum: Quorum) {
             replica.lead(|leader, log| leader.hand_over(log, HandoverReason::DiskFull));
         }
         delete_expired(&replicas, &quorum).await;
+        replicas.store.empty_trash();
         sleep(FULL_DISK_POLL).await;
     }
 }

@@ -1,12 +1,20 @@
 //! What can be set for a log, and for the store that holds it.
 
-/// A topic's settings, as far as they concern its logs. Apart from `durable`, the defaults are Kafka's.
+use std::time::Duration;
+
+/// A topic's settings, as far as they concern its logs. Apart from `durable` and `delete_delay`, the defaults are Kafka's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogConfig {
     /// Whether a write counts as stored once it is synced, or already once the operating system has it.
     pub durable: bool,
     pub segment_bytes: u64,
     pub segment_ms: i64,
+    /// The most that is taken off a segment's `segment_ms`.
+    pub segment_jitter_ms: i64,
+    pub segment_index_bytes: u64,
+    pub preallocate: bool,
+    /// How long the files of a segment that retention has dropped stay on disk.
+    pub delete_delay: Duration,
     pub index_interval_bytes: u64,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
@@ -19,6 +27,10 @@ impl Default for LogConfig {
             durable: true,
             segment_bytes: 1 << 30,
             segment_ms: WEEK_MS,
+            segment_jitter_ms: 0,
+            segment_index_bytes: 10 << 20,
+            preallocate: false,
+            delete_delay: Duration::ZERO,
             index_interval_bytes: 4096,
             retention_ms: Some(WEEK_MS),
             retention_bytes: None,

@@ -60,7 +60,6 @@ async fn what_is_ignored_is_listed_once_and_no_secret_is_shown() {
     for (name, verdict) in [
         ("num.io.threads", "ignored"),
         ("ssl.key.password", "ignored"),
-        ("log.preallocate", "no effect yet"),
         ("$KAFKA_NUM_PARTITONS", "did you mean num.partitions?"),
     ] {
         let lines = Vec::from_iter(log.lines().filter(|line| line.contains(name)));
@@ -93,7 +92,7 @@ async fn documentation_is_sent_when_asked_for() {
         let full = connection.send(&request.with_include_documentation(true)).await.unwrap().results.remove(0).configs;
         assert!(full.iter().all(|config| config.documentation.as_ref().is_some_and(|text| text.ends_with('.'))));
         let level = full.iter().find(|config| *config.name == *"compression.zstd.level").unwrap();
-        assert!(level.documentation.as_ref().unwrap().contains("no effect yet"));
+        assert!(level.documentation.as_ref().unwrap().contains("Zstandard"));
     }
     let misspelt = connection.send(&crate::configs::replace(&name.topic, "retension.ms", "1")).await.unwrap();
     assert!(misspelt.responses[0].error_message.as_ref().unwrap().contains("did you mean retention.ms?"));

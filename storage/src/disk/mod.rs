@@ -84,6 +84,9 @@ pub trait File: Send + Sync {
     /// Grows the file to `size` and takes the space for it, without writing.
     fn allocate(&self, size: u64) -> Op<'_>;
 
+    /// Takes the space for the first `size` bytes, and leaves the file as it is. [`File::set_size`] gives it back.
+    fn reserve(&self, size: u64) -> Op<'_>;
+
     /// Never retry a failed sync: Linux has by then marked the unwritten pages clean, so the retry would succeed.
     fn sync(&self) -> Op<'_>;
 

@@ -134,6 +134,10 @@ impl File for PatientFile {
         self.file.allocate(size)
     }
 
+    fn reserve(&self, size: u64) -> Op<'_> {
+        self.file.reserve(size)
+    }
+
     fn sync(&self) -> Op<'_> {
         self.file.sync()
     }

@@ -143,6 +143,12 @@ impl File for RealFile {
         })
     }
 
+    fn reserve(&self, size: u64) -> Op<'_> {
+        call("reserve space for", &self.path, move || {
+            Ok(retry_on_intr(|| rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, size))?)
+        })
+    }
+
     fn sync(&self) -> Op<'_> {
         call("sync", &self.path, || self.file.sync_data())
     }

@@ -105,10 +105,17 @@ impl Unsynced {
 
 /// Removes the files marked as deleted. Removing a large file is slow, so a writer only marks it.
 pub async fn sweep(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
-    for name in if_found(disk.list(dir).await)?.unwrap_or_default() {
-        if Path::new(&name).extension().is_some_and(|extension| extension == DELETED) {
-            if_found(disk.remove(&dir.join(name)).await)?;
-        }
+    remove_all(disk, marked(disk, dir).await?).await
+}
+
+pub async fn marked(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let files = if_found(disk.list(dir).await)?.unwrap_or_default().into_iter().map(|name| dir.join(name));
+    Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == DELETED)).collect())
+}
+
+pub async fn remove_all(disk: &dyn Disk, files: Vec<PathBuf>) -> io::Result<()> {
+    for path in files {
+        if_found(disk.remove(&path).await)?;
     }
     Ok(())
 }

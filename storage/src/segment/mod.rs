@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
-pub(crate) use files::{DELETED, OpenFiles, Unsynced, sweep};
+pub(crate) use files::{DELETED, OpenFiles, Unsynced, marked, remove_all, sweep};
 pub use index::{Entry, OffsetEntry, TimeEntry};
 pub use reader::ReadError;
 pub(crate) use reader::SegmentReader;
@@ -27,6 +27,7 @@ pub(crate) use writer::Segments;
 
 /// An index entry has 31 bits for its position, and 31 for its distance from the base offset.
 const INDEX_RANGE: u64 = i32::MAX as u64;
+const LARGEST_ENTRY_BYTES: u64 = 12;
 
 /// The files of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,10 +100,12 @@ impl Segment {
     }
 
     /// Age is measured in the records' own time, so that replicas roll alike.
-    fn takes(&self, batch: &Batch, now: Timestamp, config: &LogConfig) -> bool {
+    fn takes(&self, batch: &Batch, now: Timestamp, jitter_ms: i64, config: &LogConfig) -> bool {
+        let index_bytes = self.size(Kind::OffsetIndex).max(self.size(Kind::TimeIndex));
         let fits = self.size(Kind::Log) + batch.size() as u64 <= config.segment_bytes.min(INDEX_RANGE)
             && batch.end_offset() - self.base <= INDEX_RANGE as i64
-            && batch.max_timestamp().or(now).0.saturating_sub(self.first_time.0) <= config.segment_ms;
+            && batch.max_timestamp().or(now).0.saturating_sub(self.first_time.0) <= config.segment_ms - jitter_ms
+            && index_bytes + LARGEST_ENTRY_BYTES <= config.segment_index_bytes;
         fits || self.base == self.end
     }
 

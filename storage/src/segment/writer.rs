@@ -1,8 +1,11 @@
 //! Appends to a log's segments and cuts them. Each change is made in memory first and on disk in a later step, so that
 //! the owner can gather writes, and can record a cut before it happens.
 
+use std::hash::BuildHasher;
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
+
+use rustc_hash::FxBuildHasher;
 
 use super::files::DELETED;
 use super::index::NewEntries;
@@ -22,6 +25,7 @@ pub struct Segments {
 pub(super) struct Unwritten {
     /// The files are yet to be created.
     pub new: bool,
+    pub preallocate: Option<u64>,
     pub batches: Vec<Batch>,
     pub indexes: NewEntries,
 }
@@ -32,12 +36,23 @@ impl Segments {
     }
 
     pub fn append(&mut self, batch: Batch, now: Timestamp, config: &LogConfig) {
-        if !self.list.last().is_some_and(|active| active.takes(&batch, now, config)) {
+        if !self.list.last().is_some_and(|active| active.takes(&batch, now, self.jitter_ms(active, config), config)) {
             self.roll(batch.base_offset());
         }
         let (active, unwritten) = self.active();
+        if config.preallocate && active.base == active.end {
+            unwritten.preallocate = Some(config.segment_bytes);
+        }
         active.add(&batch, now, config, &mut unwritten.indexes);
         unwritten.batches.push(batch);
+    }
+
+    /// Keeps partitions from all rolling at once. It is seeded by the segment's name, so that replicas still roll alike.
+    fn jitter_ms(&self, segment: &Segment, config: &LogConfig) -> i64 {
+        match config.segment_jitter_ms.min(config.segment_ms) {
+            ..=0 => 0,
+            most => (FxBuildHasher.hash_one((self.dir.file_name(), segment.base.0)) % most as u64) as i64,
+        }
     }
 
     /// Starts a new segment at the log's end, unless one starts there already.
@@ -63,6 +78,10 @@ impl Segments {
                 for kind in Kind::ALL {
                     files.get(kind.path(&self.dir, segment.base)).await?;
                 }
+            }
+            if let Some(bytes) = unwritten.preallocate.take() {
+                let previous = self.list.iter().rfind(|other| other.base < segment.base);
+                preallocate(files, &self.dir, previous, segment, bytes).await?;
             }
             let parts = unwritten.batches.iter().flat_map(Batch::parts);
             write_end(files, &self.dir, segment, Kind::Log, &parts.map(IoSlice::new).collect::<Vec<_>>()).await?;
@@ -130,6 +149,27 @@ impl Segments {
         }
         Ok(!names.is_empty())
     }
+}
+
+/// Sets space aside for a segment, and gives back what the one before has not used. It is a hint, and is dropped if it
+/// would help to fill the disk.
+async fn preallocate(
+    files: &mut OpenFiles,
+    dir: &Path,
+    previous: Option<&Segment>,
+    segment: &Segment,
+    bytes: u64,
+) -> io::Result<()> {
+    if let Some(previous) = previous
+        && let Some(file) = if_found(files.disk.open(&Kind::Log.path(dir, previous.base)).await)?
+    {
+        file.set_size(file.size().await?).await?;
+    }
+    let usage = files.disk.usage(dir).await?;
+    if usage.free_bytes.saturating_sub(bytes) >= usage.total_bytes / 5 {
+        _ = files.get(Kind::Log.path(dir, segment.base)).await?.reserve(bytes).await;
+    }
+    Ok(())
 }
 
 /// Writes the last bytes of one of a segment's files.

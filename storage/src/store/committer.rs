@@ -16,6 +16,7 @@ use super::checkpoint::{Checkpoint, Running, Schedule};
 use super::journal::{Entry, Journal};
 use super::log_writer::{LogWriter, Route};
 use super::queue::{Change, Command, Purpose, Queue};
+use super::trash::Trash;
 use super::worker::Worker;
 use super::write_behind::WriteBehind;
 use super::{LogKey, StoreError, dirs};
@@ -42,6 +43,7 @@ pub struct Committer {
     write_behind: WriteBehind,
     schedule: Schedule,
     checkpoint: Option<Running>,
+    trash: Trash,
     ticking: bool,
     closing: bool,
     stopped: bool,
@@ -74,6 +76,7 @@ impl Committer {
             write_behind: WriteBehind::default(),
             schedule: Schedule::default(),
             checkpoint: None,
+            trash: Trash::default(),
             ticking: false,
             closing: false,
             stopped: false,
@@ -125,6 +128,12 @@ impl Committer {
             Command::Tick => {
                 self.write_behind.make_all_due();
                 self.schedule.ticks += u32::from(self.ticking);
+                let due = self.trash.tick();
+                self.remove_trash(due);
+            }
+            Command::EmptyTrash => {
+                let all = self.trash.take_all();
+                self.remove_trash(all);
             }
             Command::Checkpoint(purpose, waiter) => {
                 self.work_off_backlog(usize::MAX).await?;
@@ -335,7 +344,7 @@ impl Committer {
             Some(Running { unsaved: Some((checkpoint, unsynced)), written, closes: self.closing, waiters });
         if unsaved_bytes == 0 && std::mem::take(&mut self.ticking) {
             // Nothing was appended between two checkpoints, so the store goes to sleep.
-            self.queue.set_ticking(false);
+            self.queue.set_ticking(!self.trash.is_empty());
             self.cache.clear();
         }
     }
@@ -359,7 +368,9 @@ impl Committer {
                 trimmed.push(log.key);
             }
         }
-        trimmed.into_iter().for_each(|key| self.sweep(key));
+        for key in trimmed {
+            self.discard(key).await?;
+        }
         if running.closes {
             self.background.run(async {}).await?;
             self.stopped = true;
@@ -379,6 +390,26 @@ impl Committer {
             if let Some((&id, (base, _))) = path.parent().and_then(|dir| logs.get(dir)).zip(segment) {
                 self.queue.suspects.add(id, base);
             }
+        }
+    }
+
+    /// Sweeps a log's directory, after the delay that the log asks for.
+    async fn discard(&mut self, key: LogKey) -> io::Result<()> {
+        let log = &self.logs[&key];
+        if log.config.delete_delay.is_zero() {
+            self.sweep(key);
+        } else {
+            self.trash.add(segment::marked(&*self.files.disk, &log.shared.dir).await?, log.config.delete_delay);
+            self.queue.set_ticking(true);
+        }
+        Ok(())
+    }
+
+    fn remove_trash(&self, files: Vec<PathBuf>) {
+        if !files.is_empty() {
+            let disk = self.files.disk.clone();
+            self.background.submit(async move { warn_if_left(segment::remove_all(&*disk, files).await) });
+            self.queue.set_ticking(self.ticking || !self.trash.is_empty());
         }
     }
 

@@ -19,6 +19,7 @@ mod log_writer;
 mod queue;
 mod recovery;
 mod suspects;
+mod trash;
 mod worker;
 mod write_behind;
 
@@ -147,6 +148,11 @@ impl Store {
     /// Call this once the cluster has recorded the losses that `open` reported.
     pub async fn forget_losses(&self) -> Result<(), StoreError> {
         self.checkpoint(Purpose::ForgetLosses).await
+    }
+
+    /// Removes the deleted files that would otherwise stay for [`LogConfig::delete_delay`].
+    pub fn empty_trash(&self) {
+        self.0.queue.push_urgent(Command::EmptyTrash);
     }
 
     /// The segments that are thought to be damaged.

@@ -39,6 +39,7 @@ pub enum Command {
         done: oneshot::Sender<()>,
     },
     Tick,
+    EmptyTrash,
     Checkpoint(Purpose, oneshot::Sender<()>),
     /// From the background worker.
     Checkpointed(io::Result<Vec<PathBuf>>),

@@ -10,4 +10,5 @@ mod model;
 mod repair;
 mod restarts;
 mod rig;
+mod settings;
 mod transactions;

@@ -367,6 +367,11 @@ impl File for SimFile {
         })
     }
 
+    /// Like a file system that cannot.
+    fn reserve(&self, _size: u64) -> Op<'_> {
+        self.act("reserve space for", |_| Err(Errno::OPNOTSUPP.into()))
+    }
+
     fn sync(&self) -> Op<'_> {
         self.act("sync", |state| {
             if std::mem::take(&mut state.fail_next_sync) {
