@@ -12,7 +12,6 @@ pub const RACK_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplic
 const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
 
 const NO_COMPACTION: &str = "logs are not compacted";
-const NO_LEVELS: &str = "a batch that the broker compresses gets the codec's default level";
 const NO_THROTTLES: &str = "replication is not throttled";
 const NO_TIERS: &str = "there is no tiered storage";
 
@@ -50,14 +49,14 @@ pub const SETTINGS: &[Setting] = &[
         "With `delete`, old segments go by the retention limits. With `compact`, every record needs a key, but \
          nothing is compacted yet: a topic with only that keeps every record."),
     both("compression.gzip.level", "compression.gzip.level", Between(-1, 9), "-1",
-        "The level for gzip.").inert(NO_LEVELS),
+        "The level at which the leader recompresses to gzip. -1 is the codec's default, and 0 is refused."),
     both("compression.lz4.level", "compression.lz4.level", Between(1, 17), "9",
-        "The level for LZ4.").inert(NO_LEVELS),
+        "The level at which the leader recompresses to LZ4. As in Kafka, 9 stands for the fast compressor."),
     both("compression.type", "compression.type", OneOf(CODECS), "producer",
         "The codec that batches are stored in. `producer` keeps each as it came; the rest make the leader recompress \
          those that differ."),
     both("compression.zstd.level", "compression.zstd.level", Between(-131072, 22), "3",
-        "The level for Zstandard.").inert(NO_LEVELS),
+        "The level at which the leader recompresses to Zstandard."),
     both("delete.retention.ms", "log.cleaner.delete.retention.ms", Long(0), "86400000",
         "How long compaction leaves a tombstone.").inert(NO_COMPACTION),
     topic("errors.deadletterqueue.group.enable", Bool, "false",
@@ -85,7 +84,8 @@ pub const SETTINGS: &[Setting] = &[
     both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long(1), NEVER,
         "The longest that a record waits to be compacted.").inert(NO_COMPACTION),
     both("max.decompressed.message.bytes", "max.decompressed.message.bytes", Int(1), "2147483639",
-        "The largest that a compressed record may unpack to.").inert("one fixed limit applies to each batch"),
+        "The largest that one record of a compressed batch may inflate to when it is produced. A whole batch may never \
+         inflate to 256 MiB."),
     both("max.message.bytes", "message.max.bytes", Int(0), "1048588",
         "The largest batch that a producer may write, after compression."),
     both("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", Long(0), "3600000",

@@ -42,10 +42,15 @@ impl TopicSettings {
             },
             batches: BatchRules {
                 max_bytes: number("max.message.bytes") as usize,
+                max_inflated_record_bytes: number("max.decompressed.message.bytes") as usize,
                 log_append_time: text("message.timestamp.type") == "LogAppendTime",
                 max_before_ms: number("message.timestamp.before.max.ms"),
                 max_after_ms: number("message.timestamp.after.max.ms"),
                 require_keys: policy("compact"),
+                compression_level: match text("compression.type") {
+                    codec @ ("gzip" | "lz4" | "zstd") => Some(number(&format!("compression.{codec}.level")) as i32),
+                    _ => None,
+                },
                 compression: match text("compression.type") {
                     "uncompressed" => Some(Compression::None),
                     "gzip" => Some(Compression::Gzip),

@@ -11,10 +11,13 @@ use zstd::zstd_safe::DCtx;
 use super::BatchError;
 
 /// What one batch may inflate to. Clients cap a batch before compressing it, at 1 MB unless told otherwise.
-const MAX_INFLATED_BYTES: usize = 256 << 20;
+pub(super) const MAX_INFLATED_BYTES: usize = 256 << 20;
 const WINDOW_STEP_BYTES: usize = 64 << 10;
 /// A thread does not keep an inflater that an unusual batch has grown beyond this.
 const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// Kafka's default level, which it takes to mean the fast compressor. Every other level is one of the thorough one's.
+const LZ4_FAST_LEVEL: i32 = 9;
 
 /// The Java client cuts snappy data into blocks, after this mark and two version numbers. Others send one bare block.
 const SNAPPY_FRAMED: &[u8] = b"\x82SNAPPY\0";
@@ -36,7 +39,7 @@ impl Compression {
         [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd].get(id as usize).copied()
     }
 
-    /// Only gzip and zstd have levels.
+    /// Levels are numbered as in Kafka. Snappy has none.
     pub(super) fn compress(self, records: Bytes, level: Option<i32>) -> Bytes {
         match self {
             Compression::None => records,
@@ -48,21 +51,40 @@ impl Compression {
         match self {
             Compression::None => unreachable!("there is nothing to do"),
             Compression::Gzip => {
-                let level = level.map(|level| flate2::Compression::new(level.clamp(0, 9) as u32));
+                let level =
+                    level.filter(|&level| level >= 0).map(|level| flate2::Compression::new(level.min(9) as u32));
                 let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
                 encoder.write_all(records)?;
                 encoder.finish()
             }
             Compression::Snappy => Ok(snap::raw::Encoder::new().compress_vec(records)?),
-            Compression::Lz4 => {
-                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-                let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
-                encoder.write_all(records)?;
-                Ok(encoder.finish()?)
-            }
+            Compression::Lz4 => match level.filter(|&level| level != LZ4_FAST_LEVEL) {
+                None => lz4_fast(records),
+                Some(level) => lz4_thorough(records, level),
+            },
             Compression::Zstd => zstd::bulk::compress(records, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL)),
         }
     }
+}
+
+fn lz4_fast(records: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), Vec::new());
+    encoder.write_all(records)?;
+    Ok(encoder.finish()?)
+}
+
+/// Only the C library has levels. The Java client reads nothing but independent blocks.
+fn lz4_thorough(records: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let mut encoder = lz4::EncoderBuilder::new()
+        .level(level.max(1) as u32)
+        .block_size(lz4::BlockSize::Max64KB)
+        .block_mode(lz4::BlockMode::Independent)
+        .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+        .checksum(lz4::ContentChecksum::NoChecksum)
+        .build(Vec::new())?;
+    encoder.write_all(records)?;
+    let (frame, finished) = encoder.finish();
+    finished.map(|()| frame)
 }
 
 /// Feeds the inflated `body` to `consume`, which says how many bytes it took; the rest is offered again with more

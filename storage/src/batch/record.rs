@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 
-use super::compression::inflate;
+use super::compression::{MAX_INFLATED_BYTES, inflate};
 use super::{BASE_TIMESTAMP, Batch, BatchError, Compression};
 use crate::{Offset, Timestamp};
 
@@ -52,6 +52,26 @@ impl Batch {
             base_timestamp: self.base_timestamp(),
             log_append_time: self.log_append_time(),
         })
+    }
+
+    /// Refuses a compressed record that says it is longer than `limit`, without inflating it.
+    pub(super) fn check_inflated_sizes(&self, limit: usize) -> Result<(), BatchError> {
+        if self.compression() == Compression::None || limit >= MAX_INFLATED_BYTES {
+            return Ok(());
+        }
+        let reason = "a record inflates to more than max.decompressed.message.bytes";
+        let check = |bytes: &[u8]| {
+            let mut rest = Reader(bytes);
+            loop {
+                if rest.clone().varint::<5>() > Some(limit as i64) {
+                    return Err(BatchError::Invalid { record: None, reason });
+                }
+                if rest.whole_record().is_none() {
+                    return Ok(bytes.len() - rest.0.len());
+                }
+            }
+        };
+        inflate(self.compression(), &self.body, check).map(drop)
     }
 
     pub(super) fn inflated(&self) -> Result<Bytes, BatchError> {

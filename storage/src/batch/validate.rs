@@ -8,6 +8,8 @@ use crate::{Offset, Timestamp};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BatchRules {
     pub max_bytes: usize,
+    /// What one record of a compressed batch may inflate to.
+    pub max_inflated_record_bytes: usize,
     pub log_append_time: bool,
     /// How far a record's own timestamp may lie before and after the leader's clock.
     pub max_before_ms: i64,
@@ -15,17 +17,21 @@ pub struct BatchRules {
     pub require_keys: bool,
     /// The codec that the topic forces, if it does not keep the producer's.
     pub compression: Option<Compression>,
+    /// The level for that codec, if not its default.
+    pub compression_level: Option<i32>,
 }
 
 impl Default for BatchRules {
     fn default() -> BatchRules {
         BatchRules {
             max_bytes: 1_048_588,
+            max_inflated_record_bytes: usize::MAX,
             log_append_time: false,
             max_before_ms: i64::MAX,
             max_after_ms: 3_600_000,
             require_keys: false,
             compression: None,
+            compression_level: None,
         }
     }
 }
@@ -46,6 +52,7 @@ impl Batch {
     pub fn validate(mut self, rules: &BatchRules, now: Timestamp) -> Result<ValidBatch, BatchError> {
         self.check_size(rules)?;
         self.check_header(rules)?;
+        self.check_inflated_sizes(rules.max_inflated_record_bytes)?;
         let newest = self.check_records(rules, now)?;
 
         // Some clients leave the batch's greatest timestamp unset, so it is never taken on trust.
@@ -53,7 +60,7 @@ impl Batch {
         let codec = rules.compression.unwrap_or(self.compression());
         let attributes = self.attributes() & !(CODEC | LOG_APPEND_TIME) | codec as i16 | time_bit;
         if codec != self.compression() {
-            self.recompress(codec)?;
+            self.body = codec.compress(self.inflated()?, rules.compression_level);
             self.check_size(rules)?;
         }
         if (attributes, max_timestamp) != (self.attributes(), self.max_timestamp()) {
@@ -108,10 +115,5 @@ impl Batch {
             Ok(())
         })?;
         Ok(newest)
-    }
-
-    fn recompress(&mut self, codec: Compression) -> Result<(), BatchError> {
-        self.body = codec.compress(self.inflated()?, None);
-        Ok(())
     }
 }
