@@ -54,7 +54,8 @@ fn the_page_is_current() {
         MARK,
         &table("Node settings", "Name", |it| it.topic.or(it.group).is_none()),
         &table("Group settings", "On a group<br>On a node", |it| it.group.is_some()),
-        &table("Topic settings", both, |it| it.topic.is_some() && it.inert.is_none()),
+        &table("Topic settings", both, |it| it.topic.is_some() && it.inert.or(it.only_with).is_none()),
+        &table("Topic settings for tiered storage and share groups", both, |it| it.only_with.is_some()),
         &table("Topic settings with no effect yet", both, |it| it.topic.is_some() && it.inert.is_some()),
     ]
     .concat();

@@ -6,6 +6,7 @@ use logboom_raft::cluster::ConfigScope;
 use logboom_storage::Base64Uuid;
 
 use super::SETTINGS;
+use super::topic::ReplicaList;
 
 pub struct Setting {
     /// Its name on a topic.
@@ -19,6 +20,8 @@ pub struct Setting {
     /// Without one, `about` says what happens when it is unset.
     pub default: Option<&'static str>,
     pub about: &'static str,
+    /// What Logboom lacks, and Kafka too would need for the setting to matter.
+    pub only_with: Option<&'static str>,
     /// Why it has no effect yet. It is still taken, as tools and applications set it unasked.
     pub inert: Option<&'static str>,
 }
@@ -62,6 +65,9 @@ impl Setting {
     }
 
     pub fn documentation(&self) -> String {
+        if let Some(feature) = self.only_with {
+            return format!("{} As in Kafka, it matters only with {feature}.", self.about);
+        }
         match self.inert {
             Some(why) => format!("{} It is accepted, but has no effect yet: {why}.", self.about),
             None => self.about.to_owned(),
@@ -104,6 +110,9 @@ impl Setting {
                 Err("false, as there is no tiered storage".into())
             }
             Ok(level) if name == "compression.gzip.level" && level == "0" => Err("-1, or from 1 to 9".into()),
+            Ok(list) if name.ends_with(".throttled.replicas") && ReplicaList::parse(&list).is_none() => {
+                Err("*, or a list of partition:broker".into())
+            }
             checked => checked,
         }
         .map_err(|expected| format!("Invalid value {value:?} for {name}: it must be {expected}."))

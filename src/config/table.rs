@@ -12,8 +12,7 @@ pub const RACK_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplic
 const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
 
 const NO_COMPACTION: &str = "logs are not compacted";
-const NO_THROTTLES: &str = "replication is not throttled";
-const NO_TIERS: &str = "there is no tiered storage";
+const TIERS: &str = "tiered storage";
 
 type Name = &'static str;
 
@@ -30,10 +29,24 @@ const fn group(group: Name, broker: Name, kind: Kind, default: &'static str, abo
 }
 
 const fn node(name: Name, kind: Kind, default: Option<&'static str>, about: &'static str) -> Setting {
-    Setting { topic: None, group: None, broker: Some(name), dynamic: false, kind, default, about, inert: None }
+    Setting {
+        topic: None,
+        group: None,
+        broker: Some(name),
+        dynamic: false,
+        kind,
+        default,
+        about,
+        inert: None,
+        only_with: None,
+    }
 }
 
 impl Setting {
+    const fn only_with(self, feature: &'static str) -> Setting {
+        Setting { only_with: Some(feature), ..self }
+    }
+
     const fn dynamic(self) -> Setting {
         Setting { dynamic: true, ..self }
     }
@@ -60,7 +73,7 @@ pub const SETTINGS: &[Setting] = &[
     both("delete.retention.ms", "log.cleaner.delete.retention.ms", Long(0), "86400000",
         "How long compaction leaves a tombstone.").inert(NO_COMPACTION),
     topic("errors.deadletterqueue.group.enable", Bool, "false",
-        "Whether share groups may put the records that they give up on here.").inert("there are no share groups"),
+        "Whether share groups may put the records that they give up on here.").only_with("share groups"),
     both("file.delete.delay.ms", "log.segment.delete.delay.ms", Long(0), "0",
         "How long the files of a segment that retention has deleted stay on disk. A full disk, a restart or a \
          truncation ends the wait. Kafka's default is 60000."),
@@ -72,15 +85,17 @@ pub const SETTINGS: &[Setting] = &[
     both("flush.ms", "log.flush.interval.ms", Long(0), NEVER,
         "Any value but the default turns `flush.before.ack` on."),
     topic("follower.replication.throttled.replicas", List, "",
-        "The replicas whose catching up is slowed where it is received.").inert(NO_THROTTLES),
+        "The replicas that catch up no faster than their broker's `follower.replication.throttled.rate`, as `*` or a \
+         list of `partition:broker`."),
     both("index.interval.bytes", "log.index.interval.bytes", Int(0), "4096",
         "The bytes of log between two index entries. Fewer make a seek scan less, and the index larger."),
     topic("leader.replication.throttled.replicas", List, "",
-        "The replicas whose catching up is slowed where it is sent.").inert(NO_THROTTLES),
+        "The replicas that, as leaders, let others catch up no faster than their broker's \
+         `leader.replication.throttled.rate`, as `*` or a list of `partition:broker`."),
     both("local.retention.bytes", "log.local.retention.bytes", Long(-2), "-2",
-        "How much of a tiered partition stays on the broker.").inert(NO_TIERS),
+        "How much of a tiered partition stays on the broker.").only_with(TIERS),
     both("local.retention.ms", "log.local.retention.ms", Long(-2), "-2",
-        "How long a tiered segment stays on the broker.").inert(NO_TIERS),
+        "How long a tiered segment stays on the broker.").only_with(TIERS),
     both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long(1), NEVER,
         "The longest that a record waits to be compacted.").inert(NO_COMPACTION),
     both("max.decompressed.message.bytes", "max.decompressed.message.bytes", Int(1), "2147483639",
@@ -105,13 +120,13 @@ pub const SETTINGS: &[Setting] = &[
         "Whether a new segment takes `segment.bytes` of the disk at once, as long as a fifth of the disk stays free. \
          The file's length is still that of its records."),
     both("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", Long(-1), "-1",
-        "How much newer data a segment waits for before it is uploaded.").inert(NO_TIERS),
+        "How much newer data a segment waits for before it is uploaded.").only_with(TIERS),
     both("remote.copy.lag.ms", "log.remote.copy.lag.ms", Long(-1), "0",
-        "How long a segment waits before it is uploaded.").inert(NO_TIERS),
+        "How long a segment waits before it is uploaded.").only_with(TIERS),
     topic("remote.log.copy.disable", Bool, "false",
-        "Whether a tiered topic stops uploading.").inert(NO_TIERS),
+        "Whether a tiered topic stops uploading.").only_with(TIERS),
     topic("remote.log.delete.on.disable", Bool, "false",
-        "Whether uploaded segments go when tiering is turned off.").inert(NO_TIERS),
+        "Whether uploaded segments go when tiering is turned off.").only_with(TIERS),
     topic("remote.storage.enable", Bool, "false",
         "Whether old segments move to remote storage. There is no tiered storage, so `true` is refused."),
     both("retention.bytes", "log.retention.bytes", Long(i64::MIN), "-1",
@@ -167,6 +182,8 @@ pub const SETTINGS: &[Setting] = &[
         "Whether this broker takes requests to delete topics."),
     node("fetch.max.bytes", Int(1024), Some("57671680"),
         "The most that one fetch returns, whatever the consumer asks for. Its first batch is returned even if larger."),
+    node("follower.replication.throttled.rate", Long(0), Some(NEVER),
+        "The bytes a second that this broker takes in for all its throttled replicas that are out of sync.").dynamic(),
     node("group.consumer.max.heartbeat.interval.ms", Int(1), Some("15000"),
         "The longest `consumer.heartbeat.interval.ms` that a group may be given."),
     node("group.consumer.max.session.timeout.ms", Int(1), Some("60000"),
@@ -188,6 +205,8 @@ pub const SETTINGS: &[Setting] = &[
          or the only one."),
     node("leader.imbalance.check.interval.seconds", Long(1), Some("300"),
         "How often leaders are moved back, with `auto.leader.rebalance.enable`."),
+    node("leader.replication.throttled.rate", Long(0), Some(NEVER),
+        "The bytes a second that this broker's throttled leaders send to followers that are out of sync.").dynamic(),
     node("listener.security.protocol.map", List, Some(""),
         "Each listener's protocol, as `NAME:PLAINTEXT`. A listener in use with any other protocol stops the node."),
     node("listeners", List, Some(Config::DEFAULT_LISTENERS),

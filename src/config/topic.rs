@@ -1,9 +1,10 @@
 //! What a topic's settings come to.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use logboom_raft::Image;
 use logboom_raft::cluster::Configs;
+use logboom_raft::{Image, NodeId};
 use logboom_storage::{BatchRules, Compression, LogConfig};
 
 use super::{Config, Setting, items};
@@ -13,6 +14,33 @@ pub struct TopicSettings {
     pub batches: BatchRules,
     /// Compaction is the only way by which records may go.
     pub keeps_every_key: bool,
+    pub throttled_leaders: ReplicaList,
+    pub throttled_followers: ReplicaList,
+}
+
+pub enum ReplicaList {
+    All,
+    Only(BTreeSet<(i32, NodeId)>),
+}
+
+impl ReplicaList {
+    /// `*`, or a list of `partition:broker`.
+    pub(super) fn parse(list: &str) -> Option<ReplicaList> {
+        let number = |text: &str| text.parse().ok().filter(|&number: &i32| number >= 0);
+        let replica = |item: &str| item.split_once(':').and_then(|(at, on)| number(at).zip(number(on).map(NodeId)));
+        if list == "*" {
+            Some(ReplicaList::All)
+        } else {
+            items(list).map(replica).collect::<Option<_>>().map(ReplicaList::Only)
+        }
+    }
+
+    pub fn contains(&self, index: i32, broker: NodeId) -> bool {
+        match self {
+            ReplicaList::All => true,
+            ReplicaList::Only(replicas) => replicas.contains(&(index, broker)),
+        }
+    }
 }
 
 impl TopicSettings {
@@ -24,10 +52,13 @@ impl TopicSettings {
         let number = |name: &str| text(name).parse::<i64>().expect("the value was checked when it was set");
         let policy = |policy: &str| items(text("cleanup.policy")).any(|item| item == policy);
         let limit = |name: &str| Some(number(name)).filter(|&limit| limit >= 0 && policy("delete"));
+        let replicas = |name: &str| ReplicaList::parse(text(name)).expect("the value was checked when it was set");
         // Asking for a sync now and then gets one for every write.
         let asks_for_syncs = number("flush.messages") < i64::MAX || number("flush.ms") < i64::MAX;
         TopicSettings {
             keeps_every_key: policy("compact") && !policy("delete"),
+            throttled_leaders: replicas("leader.replication.throttled.replicas"),
+            throttled_followers: replicas("follower.replication.throttled.replicas"),
             log: LogConfig {
                 durable: text("flush.before.ack") == "true" || asks_for_syncs,
                 segment_bytes: config.segment_bytes_override.unwrap_or(number("segment.bytes") as u64),

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Replicas;
 use super::message::{Action, Answer, Push, Session};
+use super::throttle::Receiving;
 use crate::peer::channel::{self, Outbox, Payload};
 
 /// No batch is larger, as no request is.
@@ -32,12 +33,15 @@ pub async fn follow(
     // Sessions whose leader saw the metadata before this broker did.
     let early: Mutex<BTreeMap<PartitionId, Session>> = Mutex::default();
 
+    let throttle = Receiving { replicas, images: images.clone(), outbox: &outbox, overspent: Notify::new() };
+
     let receive = |frame| {
         let (push, mut batches) = channel::decode_batches::<Push>(frame)?;
         let (partition, session, bytes) = (push.partition, push.session, batches.size());
         if matches!(push.action, Action::Append { .. }) && replicas.is_full() {
             batches.clear();
         }
+        throttle.count(partition, bytes);
         let now = replicas.now();
         let known = replicas.get(partition).is_some_and(|replica| {
             replica.follow(session.leader_epoch, |follower, log| follower.receive(log, push, batches, &outbox, now))
@@ -91,6 +95,7 @@ pub async fn follow(
         error = channel::run(stream, &outbox, MAX_PUSH_BYTES, receive) => error,
         never = return_credit => never,
         never = report_fullness => never,
+        never = throttle.release() => never,
         never = report_ready => never,
     }
 }

@@ -378,6 +378,10 @@ impl Leader {
         self.state.leader_epoch
     }
 
+    pub fn is_in_sync(&self, follower: NodeId) -> bool {
+        self.awaited().any(|awaited| awaited.id == follower)
+    }
+
     pub fn is_below_min_isr(&self) -> bool {
         self.state.isr.len() < self.min_isr
     }

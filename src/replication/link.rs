@@ -16,6 +16,7 @@ use tracing::{debug, info};
 
 use super::Replicas;
 use super::message::{Answer, Push, Session};
+use super::throttle::{self, Sending};
 use crate::peer::channel::{self, Outbox, Payload};
 use crate::peer::handshake::{Handshake, Purpose, Replication};
 
@@ -48,6 +49,7 @@ pub struct Link {
     pub follower_epoch: BrokerEpoch,
     lanes: [LaneState; 2],
     full: AtomicBool,
+    throttled: AtomicBool,
     /// Holds one live request for each partition at most.
     catch_up: mpsc::UnboundedSender<(PartitionId, Session)>,
 }
@@ -62,7 +64,16 @@ struct LaneState {
 impl Link {
     pub fn new(follower_epoch: BrokerEpoch) -> (Arc<Link>, mpsc::UnboundedReceiver<(PartitionId, Session)>) {
         let (catch_up, requests) = mpsc::unbounded_channel();
-        (Arc::new(Link { follower_epoch, lanes: Default::default(), full: false.into(), catch_up }), requests)
+        (
+            Arc::new(Link {
+                follower_epoch,
+                lanes: Default::default(),
+                full: false.into(),
+                throttled: false.into(),
+                catch_up,
+            }),
+            requests,
+        )
     }
 
     pub fn has_credit(&self, lane: Lane) -> bool {
@@ -71,6 +82,10 @@ impl Link {
 
     pub fn is_full(&self) -> bool {
         self.full.load(Ordering::Relaxed)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.throttled.load(Ordering::Relaxed)
     }
 
     pub fn set_full(&self, full: bool) {
@@ -127,6 +142,8 @@ pub async fn maintain(replicas: Arc<Replicas>, handshake: Handshake, address: St
 fn receive(replicas: &Replicas, from: NodeId, link: &Link, lane: Lane, frame: bytes::Bytes) -> io::Result<()> {
     match channel::decode(frame)?.0 {
         Answer::Credit(bytes) => link.credit(lane, bytes),
+        Answer::Throttled(_) if lane == Lane::Live => {}
+        Answer::Throttled(throttled) => link.throttled.store(throttled, Ordering::Relaxed),
         // Both lanes say the same.
         Answer::Full(_) if lane == Lane::CatchUp => {}
         Answer::Full(full) => {
@@ -148,7 +165,7 @@ fn receive(replicas: &Replicas, from: NodeId, link: &Link, lane: Lane, frame: by
 async fn catch_up(
     replicas: &Replicas,
     follower: NodeId,
-    link: &Link,
+    link: &Arc<Link>,
     mut requests: mpsc::UnboundedReceiver<(PartitionId, Session)>,
 ) {
     while let Some((partition, session)) = requests.recv().await {
@@ -156,10 +173,17 @@ async fn catch_up(
             link.lanes[Lane::CatchUp as usize].credited.notified().await;
         }
         let Some(replica) = replicas.get(partition) else { continue };
+        let throttle = Sending::of(replicas, &replica, partition.index, follower, link);
+        if throttle.must_wait() {
+            let link = link.clone();
+            tokio::spawn(sleep(throttle::POLL).map(move |()| link.ask_for_catch_up(partition, session)));
+            continue;
+        }
         let next = |gathered: &[Batch]| {
             replica.lead(|leader, log| leader.follower(follower)?.catch_up_read(log, session, gathered)).flatten()
         };
         let gathered = gather(next).await;
+        throttle.count(gathered.as_ref().map_or(0, |batches| batches.size()));
         let deliver = move |batches: Vec<Batch>| {
             replica.lead(|leader, log| leader.follower(follower).map(|to| to.catch_up_with(log, session, &batches)));
         };

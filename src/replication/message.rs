@@ -48,6 +48,8 @@ pub enum Answer {
     Credit(usize),
     /// Whether the follower's disk is full. While it is, the follower drops the batches of every push.
     Full(bool),
+    /// Whether the follower has overspent its throttle, so that the replicas under it must wait.
+    Throttled(bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

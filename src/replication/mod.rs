@@ -19,6 +19,7 @@ mod replica;
 mod replicas;
 #[cfg(test)]
 mod tests;
+mod throttle;
 pub mod upkeep;
 mod waiters;
 

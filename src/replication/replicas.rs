@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::link::{self, Link, Links};
 use super::replica::{Agenda, Replica};
+use super::throttle::Throttles;
 use crate::config::{Config, TopicSettings};
 use crate::peer::handshake::{Handshake, Replication};
 
@@ -21,6 +22,7 @@ pub struct Replicas {
     pub store: Store,
     pub space: Arc<Space>,
     pub(super) config: Arc<Config>,
+    pub(super) throttles: Throttles,
     cluster: ClusterId,
     handshake: Handshake,
     pub(super) agenda: Agenda,
@@ -39,8 +41,8 @@ impl Replicas {
         handshake: Handshake,
         agenda: Agenda,
     ) -> Replicas {
-        let (by_id, links, dialing) = Default::default();
-        Replicas { store, space, config, cluster, handshake, agenda, by_id, links, dialing }
+        let (throttles, by_id, links, dialing) = Default::default();
+        Replicas { store, space, config, throttles, cluster, handshake, agenda, by_id, links, dialing }
     }
 
     pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
@@ -87,6 +89,7 @@ impl Replicas {
     /// Does what the metadata asks, at a cost that follows what changed.
     pub fn apply(self: &Arc<Self>, older: &Image, image: &Image) {
         let me = self.config.node;
+        self.throttles.configure(&self.config, image);
         let delta = image.changes_since(older);
         for topic in delta.deleted {
             for &index in topic.partitions.keys() {
