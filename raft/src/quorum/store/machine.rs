@@ -42,7 +42,10 @@ impl Machine {
     fn log_records(&self, id: LogId, records: &[Record]) {
         let mut news = 0;
         for record in records {
-            let is_routine = matches!(record, Record::SlotAssigned { .. } | Record::ProducerIdsAllocated { .. });
+            let is_routine = matches!(
+                record,
+                Record::SlotAssigned { .. } | Record::ProducerIdsAllocated { .. } | Record::RecordsDeleted { .. }
+            );
             let is_news = Some(id) > self.last_old && !is_routine;
             news += usize::from(is_news);
             if is_news && news <= PROMINENT_RECORDS { tracing::info!("{record}") } else { tracing::debug!("{record}") }
