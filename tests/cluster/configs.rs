@@ -47,14 +47,14 @@ pub fn alter(topic: &str, key: &str, operation: Operation, value: &str) -> Incre
 }
 
 /// A setting's value and source.
-async fn setting(connection: &Connection, kind: i8, name: &str, key: &str) -> (String, i8) {
+pub async fn setting(connection: &Connection, kind: i8, name: &str, key: &str) -> (String, i8) {
     let configs = connection.send(&describe(kind, name)).await.unwrap().results.remove(0).configs;
     let config =
         configs.into_iter().find(|config| *config.name == *key).unwrap_or_else(|| panic!("{key} is not listed"));
     (config.value.unwrap().to_string(), config.config_source)
 }
 
-async fn outcome(connection: &Connection, request: IncrementalAlterConfigsRequest) -> Option<ResponseError> {
+pub async fn outcome(connection: &Connection, request: IncrementalAlterConfigsRequest) -> Option<ResponseError> {
     let reply = connection.send(&request).await.unwrap().responses.remove(0);
     assert!(reply.error_code == 0 || reply.error_message.is_some_and(|sentence| sentence.contains(' ')));
     error(reply.error_code)
