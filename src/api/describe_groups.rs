@@ -1,4 +1,4 @@
-//! DescribeGroups: each group's state and members.
+//! DescribeGroups: each classic group's state and members.
 
 use std::collections::BTreeSet;
 
@@ -8,24 +8,25 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 use logboom_raft::coordination::Generation;
 
+use super::failure::Failure;
 use super::{Context, text};
 use crate::groups::State;
 
 /// A bit for each ACL operation on a group: read, delete, describe, describe configs and alter configs.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+pub const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
 pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     // A description can be large, so repeating an id does not repeat it.
     let mut seen = BTreeSet::new();
     let groups = request.groups.iter().filter(|id| seen.insert(id.as_str())).map(|id| {
         let dead = || DescribedGroup::default().with_group_state(StrBytes::from_static_str("Dead"));
-        let mut group = match context.broker.groups.describe(id) {
+        let mut group = match context.broker.groups.describe_classic(id).map_err(Failure::from) {
             Ok((state, generation)) => describe(state, generation),
-            Err(ResponseError::GroupIdNotFound) if context.version < 6 => dead(),
-            Err(error @ ResponseError::GroupIdNotFound) => dead()
-                .with_error_code(error.code())
-                .with_error_message(Some(format!("Group {} not found.", id.as_str()).into())),
-            Err(error) => DescribedGroup::default().with_error_code(error.code()),
+            Err(Failure { code: ResponseError::GroupIdNotFound, .. }) if context.version < 6 => dead(),
+            Err(Failure { code: code @ ResponseError::GroupIdNotFound, message }) => {
+                dead().with_error_code(code.code()).with_error_message(message)
+            }
+            Err(Failure { code, .. }) => DescribedGroup::default().with_error_code(code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
             group.authorized_operations = ALL_OPERATIONS;

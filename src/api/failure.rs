@@ -4,6 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use logboom_raft::cluster::Refusal;
 
+use crate::groups;
+
 /// Error messages are among the strings that older versions of the protocol cannot make longer than 32 KiB, and they
 /// often quote the request.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -30,6 +32,12 @@ impl Failure {
 impl From<ResponseError> for Failure {
     fn from(code: ResponseError) -> Failure {
         Failure { code, message: None }
+    }
+}
+
+impl From<groups::Refusal> for Failure {
+    fn from(groups::Refusal { error, why }: groups::Refusal) -> Failure {
+        why.map_or(error.into(), |why| Failure::new(error, why))
     }
 }
 

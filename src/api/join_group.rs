@@ -39,8 +39,7 @@ fn read(context: &Context, request: &JoinGroupRequest) -> Join {
     let profile = MemberProfile {
         instance_id: instance_id.map(Arc::from),
         client_id: context.client_id.as_str().into(),
-        // Tools expect the slash that Java prints before an address.
-        client_host: format!("/{}", context.client_address.ip().to_canonical()).into(),
+        client_host: context.client_host(),
         session_timeout,
         // Version 0 has one timeout for both.
         rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),

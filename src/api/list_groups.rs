@@ -9,16 +9,14 @@ use kafka_protocol::protocol::StrBytes;
 use super::failure::error_code;
 use super::{Context, text};
 
-const GROUP_TYPE: &str = "classic";
-
 pub async fn handle(context: &Context, request: ListGroupsRequest) -> ListGroupsResponse {
     let listings = context.broker.groups.list();
     let groups = listings.iter().flatten().map(|group| {
         ListedGroup::default()
             .with_group_id(text(&group.id))
             .with_protocol_type(text(&group.protocol_type))
-            .with_group_state(text(group.state))
-            .with_group_type(StrBytes::from_static_str(GROUP_TYPE))
+            .with_group_state(text(&group.state))
+            .with_group_type(StrBytes::from_static_str(group.group_type))
     });
     let (states, types) = (normalize(&request.states_filter), normalize(&request.types_filter));
     let groups = groups.filter(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));

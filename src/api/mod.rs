@@ -8,6 +8,8 @@ mod alteration;
 mod api_versions;
 mod codec;
 mod connection;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -38,6 +40,7 @@ mod list_partition_reassignments;
 mod list_transactions;
 mod metadata;
 mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
@@ -81,6 +84,11 @@ impl Context {
     pub fn new(broker: Arc<Broker>, listener: Arc<str>, client_address: SocketAddr) -> Context {
         let rank = broker.transactions.ranks.new_connection();
         Context { broker, version: 0, client_id: StrBytes::new(), client_address, listener, rank }
+    }
+
+    /// Tools expect the slash that Java prints before an address.
+    fn client_host(&self) -> Arc<str> {
+        format!("/{}", self.client_address.ip().to_canonical()).into()
     }
 }
 
@@ -149,11 +157,14 @@ apis! {
     ElectLeadersRequest => elect_leaders,
     IncrementalAlterConfigsRequest => incremental_alter_configs,
     ListPartitionReassignmentsRequest => list_partition_reassignments,
+    OffsetDeleteRequest => offset_delete,
     DescribeQuorumRequest => describe_quorum,
     UpdateFeaturesRequest => update_features,
     DescribeClusterRequest => describe_cluster,
     DescribeTransactionsRequest => describe_transactions,
     ListTransactionsRequest => list_transactions,
+    ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
+    ConsumerGroupDescribeRequest => consumer_group_describe,
     ListConfigResourcesRequest => list_config_resources,
     DescribeProducersRequest => describe_producers,
     DescribeTopicPartitionsRequest => describe_topic_partitions,

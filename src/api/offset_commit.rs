@@ -12,14 +12,15 @@ use logboom_storage::{Offset, PartitionId, Timestamp, TopicId};
 use super::Context;
 use super::failure::error_code;
 use super::partition::epoch;
-use crate::groups::Identity;
+use crate::groups::{Committer, Identity, Via};
 
 pub async fn handle(context: &Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (offsets, mut topics) = read(context, &request);
     if !offsets.is_empty() {
         let from = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
-        let generation = request.generation_id_or_member_epoch;
-        let error = match context.broker.groups.commit(&request.group_id, from, generation, offsets).await {
+        let via = Via::OffsetCommit { version: context.version };
+        let by = Committer { from, epoch: request.generation_id_or_member_epoch, via };
+        let error = match context.broker.groups.commit(&request.group_id, by, offsets).await {
             Err(ResponseError::GroupIdNotFound) if context.version < 9 => ResponseError::IllegalGeneration.code(),
             result => error_code(&result),
         };

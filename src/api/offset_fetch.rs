@@ -60,6 +60,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// A group that does not exist is one that has committed nothing.
     fn group(&mut self, asked: &OffsetFetchRequestGroup) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
+        self.offsets.admit(&asked.group_id, asked.member_id.as_deref(), asked.member_epoch)?;
         let slot = self.offsets.slot_of(&asked.group_id)?;
         let (name, group) = (Arc::from(asked.group_id.as_str()), slot.group(&asked.group_id));
         if let Some(topics) = &asked.topics {

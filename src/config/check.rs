@@ -13,10 +13,9 @@ const IGNORED_PREFIXES: [&str; 5] =
     ["config.providers.", "listener.name.", "rlmm.config.", "rsm.config.", "zookeeper."];
 
 /// How the names begin that Kafka lets change at run time, among those that we ignore.
-const DYNAMIC_PREFIXES: [&str; 15] = [
+const DYNAMIC_PREFIXES: [&str; 14] = [
     "background.threads",
     "errors.deadletterqueue.",
-    "group.consumer.assignment.",
     "log.cleaner.",
     "max.connection",
     "metric.reporters",

@@ -35,7 +35,7 @@ pub(crate) use settings::{Kind, Setting, items};
 pub(crate) use table::SETTINGS;
 pub(crate) use topic::TopicSettings;
 
-use crate::groups::GroupConfig;
+use crate::groups::{Assignor, ConsumerConfig, GroupConfig};
 use crate::repair::ScrubPace;
 use crate::transactions::TransactionConfig;
 
@@ -76,7 +76,6 @@ pub struct Config {
     pub(crate) scrub: ScrubPace,
     pub(crate) groups: GroupConfig,
     pub(crate) transactions: TransactionConfig,
-    pub consumer_timers: ConsumerTimers,
 
     /// The known settings that were given, checked.
     pub(crate) file: Configs,
@@ -136,6 +135,9 @@ impl Config {
             file.text("log.retention.ms") != "0",
             "a log retention of 0 would delete every record; write -1 to keep them for ever"
         );
+        let assignors: Vec<_> = items(file.text("group.consumer.assignors")).filter_map(Assignor::named).collect();
+        ensure!(!assignors.is_empty(), "group.consumer.assignors is empty; name uniform, range or both");
+        let migration = file.text("group.consumer.migration.policy");
 
         let millis = |name: &str| Duration::from_millis(file.get(name));
         let rebalance_interval = Duration::from_secs(file.get("leader.imbalance.check.interval.seconds"));
@@ -176,10 +178,17 @@ impl Config {
                 offset_metadata_max_bytes: file.get("offset.metadata.max.bytes"),
                 offsets_retention: file.optional("offsets.retention.minutes").map(Duration::from_mins),
                 retention_check_interval: millis("offsets.retention.check.interval.ms"),
-            },
-            consumer_timers: ConsumerTimers {
-                session_timeout: millis("group.consumer.session.timeout.ms"),
-                heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
+                consumer: ConsumerConfig {
+                    max_size: file.get("group.consumer.max.size"),
+                    assignors,
+                    may_upgrade: matches!(migration, "bidirectional" | "upgrade"),
+                    may_downgrade: matches!(migration, "bidirectional" | "downgrade"),
+                },
+                consumer_timers: ConsumerTimers {
+                    session_timeout: millis("group.consumer.session.timeout.ms"),
+                    heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
+                    assignment_interval: millis("group.consumer.assignment.interval.ms"),
+                },
             },
             transactions: TransactionConfig {
                 max_timeout_ms: file.get("transaction.max.timeout.ms"),

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use parking_lot::MappedMutexGuard;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::classic::{Group, Reply, Synced};
-use super::owned::OwnedSlot;
-use super::{Groups, Identity, Join, Joined, MAX_RECORD_BYTES, MAX_STRING_BYTES, SyncRequest};
+use super::classic::{Reply, Synced, answer};
+use super::consumer::{Receipt, Standing};
+use super::group::Group;
+use super::{
+    Context, Groups, Heartbeat, Identity, Join, Joined, MAX_RECORD_BYTES, MAX_STRING_BYTES, QUORUM_TIMEOUT, Refusal,
+    SyncRequest,
+};
 
 /// How much of a client or instance id a member id repeats.
 const MAX_MEMBER_ID_PREFIX: usize = 1024;
@@ -21,6 +24,17 @@ impl Groups {
         format!("{}-{uuid}", &name[..name.floor_char_boundary(MAX_MEMBER_ID_PREFIX)]).into()
     }
 
+    /// Answers once all that the answer tells is stored. One that tells nothing new needs no quorum.
+    pub async fn consumer_heartbeat(&self, group: &str, request: &Heartbeat<'_>) -> Result<Standing, Refusal> {
+        self.check_consumer_protocol()?;
+        request.check(group, &self.0.config.consumer)?;
+        let (standing, receipt) = self.owner_of(group)?.update(self, group, |group, context| {
+            group.consumer_heartbeat(context, request).map(|standing| (standing, group.receipt(request.from.member_id)))
+        })?;
+        until_stored(receipt).await?;
+        Ok(standing)
+    }
+
     /// Waits until the rebalance has gathered its members.
     pub async fn join(&self, group: &str, join: Join) -> Result<Joined, ResponseError> {
         let config = &self.0.config;
@@ -30,42 +44,72 @@ impl Groups {
         if is_oversized(&join) {
             return Err(ResponseError::InvalidRequest);
         }
-        self.park(group, |group, now, reply| group.join(now, config, join, reply)).await
+        let member_id = join.member_id.clone();
+        let event = |group: &mut Group, context: &Context, reply| {
+            group.make_classic_if_idle(context);
+            match group {
+                Group::Classic(group) => group.join(context.now, config, join, reply),
+                Group::Consumer(group) => answer(Some(reply), group.classic_join(context, join)),
+            }
+        };
+        self.park(group, &member_id, event).await
     }
 
-    /// Waits until the leader's assignment is stored.
+    /// Waits until the assignment is stored.
     pub async fn sync(&self, group: &str, request: SyncRequest<'_>) -> Result<Synced, ResponseError> {
-        self.park(group, |group, now, reply| group.sync(now, request, reply)).await
+        let member_id = request.from.member_id;
+        let event = |group: &mut Group, context: &Context, reply| match group {
+            Group::Classic(group) => group.sync(context.now, request, reply),
+            Group::Consumer(group) => answer(Some(reply), group.classic_sync(context, request)),
+        };
+        self.park(group, member_id, event).await
     }
 
-    pub fn heartbeat(&self, group: &str, from: Identity, generation: i32) -> Result<(), ResponseError> {
-        let mut owned = self.owner_of_named(group)?;
-        let (_, group) = owned.touch(group).ok_or(ResponseError::UnknownMemberId)?;
-        group.heartbeat(Instant::now(), from, generation)
+    pub fn heartbeat(&self, id: &str, from: Identity, generation: i32) -> Result<(), ResponseError> {
+        let mut owned = self.owner_of_named(id)?;
+        if let (_, Group::Classic(group)) = owned.touch(id).ok_or(ResponseError::UnknownMemberId)? {
+            return group.heartbeat(Instant::now(), from, generation);
+        }
+        owned.update(self, id, |group, context| match group {
+            Group::Classic(group) => group.heartbeat(context.now, from, generation),
+            Group::Consumer(group) => group.classic_heartbeat(context, from, generation),
+        })
     }
 
     /// Answers for each of `leavers`.
     pub fn leave(&self, group: &str, leavers: &[Identity]) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
-        Ok(self.owner_of_named(group)?.update(self, group, |group, now| group.leave(now, leavers)))
+        Ok(self.owner_of_named(group)?.update(self, group, |group, context| match group {
+            Group::Classic(group) => group.leave(context.now, leavers),
+            Group::Consumer(group) => group.leave(context, leavers),
+        }))
     }
 
-    async fn park<T>(&self, id: &str, event: impl FnOnce(&mut Group, Instant, Reply<T>)) -> Result<T, ResponseError> {
+    async fn park<T>(
+        &self,
+        id: &str,
+        member_id: &str,
+        event: impl FnOnce(&mut Group, &Context, Reply<T>),
+    ) -> Result<T, ResponseError> {
         let (reply, answer) = oneshot::channel();
-        self.owner_of_named(id)?.update(self, id, |group, now| event(group, now, reply));
+        let receipt = self.owner_of_named(id)?.update(self, id, |group, context| {
+            event(group, context, reply);
+            group.receipt(member_id)
+        });
         // A reply is dropped unanswered only along with its slot.
-        answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
+        let answer = answer.await.unwrap_or(Err(ResponseError::NotCoordinator))?;
+        until_stored(receipt).await.map(|()| answer)
     }
+}
 
-    /// The empty group id may hold offsets, for old clients' sake, but not members.
-    fn owner_of_named(&self, group: &str) -> Result<MappedMutexGuard<'_, OwnedSlot>, ResponseError> {
-        if group.is_empty() { Err(ResponseError::InvalidGroupId) } else { self.owner_of(group) }
-    }
+async fn until_stored(receipt: Option<Receipt>) -> Result<(), ResponseError> {
+    let Some(receipt) = receipt else { return Ok(()) };
+    timeout(QUORUM_TIMEOUT, receipt.wait()).await.unwrap_or(Err(ResponseError::CoordinatorNotAvailable))
 }
 
 /// Whether something in a join could not be stored, or passed on to the other members.
 fn is_oversized(join: &Join) -> bool {
     let names = join.protocols.iter().map(|protocol| &protocol.name);
-    let mut texts = names.chain([&join.protocol_type]).chain(&join.profile.instance_id);
+    let mut texts = names.chain([&join.protocol_type, &join.member_id]).chain(&join.profile.instance_id);
     texts.any(|text| text.len() > MAX_STRING_BYTES)
-        || join.protocols.iter().any(|protocol| protocol.metadata.len() > MAX_RECORD_BYTES)
+        || join.protocols.iter().map(|protocol| protocol.metadata.len()).sum::<usize>() > MAX_RECORD_BYTES
 }

@@ -1,20 +1,23 @@
-//! The group coordinator: consumer groups under the classic protocol, and their committed offsets.
+//! The group coordinator: consumer groups under either of Kafka's protocols, and their committed offsets.
 //!
-//! A group hashes to one of 50 slots, and the broker that owns the slot coordinates it. Offsets and generations live
+//! A group hashes to one of 50 slots, and the broker that owns the slot coordinates it. Offsets and members live
 //! in the replicated state ([`logboom_raft::coordination`]). The owner adds what is not worth replicating: sessions,
 //! parked requests and the rebalance in progress. That exists only for groups in use, behind one lock per slot.
 //!
 //! A write is queued under the lock that admitted it, and a slot's writes land in order. So an admitted commit lands
 //! before any later generation does, and a member that takes over a partition reads it.
 //!
-//! Read [`classic`] for the rules, then [`owned`], which drives them. [`offsets`], [`retention`] and [`view`] each
-//! stand alone.
+//! Read [`classic`] and [`consumer`] for each protocol's rules, [`group`] for how a group changes between them, then
+//! [`owned`], which drives them. [`offsets`], [`retention`] and [`view`] each stand alone.
 
 mod admin;
 mod classic;
+mod consumer;
+mod group;
 mod membership;
 mod offsets;
 mod owned;
+mod request;
 mod retention;
 #[cfg(test)]
 mod tests;
@@ -26,6 +29,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use logboom_client::env::Env;
+use logboom_raft::cluster::Feature;
 use logboom_raft::coordination::{CoordinationRecord, SlotState};
 use logboom_raft::{Image, NodeId, Quorum, Slot, SlotEpoch, WriteError};
 use logboom_storage::Timestamp;
@@ -33,13 +37,20 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-pub use self::classic::{Admission, Identity, Join, Joined, Protocol, State, SyncRequest};
+pub use self::classic::{Admission, Join, Joined, Protocol, State, SyncRequest};
+use self::consumer::Catalog;
+pub use self::consumer::{Assignor, ConsumerConfig, Description, Heartbeat};
 pub use self::offsets::CaughtUp;
 use self::owned::OwnedSlot;
+pub use self::request::{Committer, Identity, Refusal, Via};
 pub use self::retention::LogStarts;
+use crate::config::ConsumerTimers;
 
 /// How long a client waits for the quorum before it is told to retry. It is Kafka's `offsets.commit.timeout.ms`.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a group waits before it tries again to store something.
+const STORE_RETRY: Duration = Duration::from_secs(1);
 
 /// The longest string that every version of every reply, and the view, can carry.
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -57,6 +68,17 @@ pub struct GroupConfig {
     /// An explicit `offsets.retention.minutes`, which replaces the default rule.
     pub offsets_retention: Option<Duration>,
     pub retention_check_interval: Duration,
+    pub consumer: ConsumerConfig,
+    pub consumer_timers: ConsumerTimers,
+}
+
+/// All that a group's rules know of the world, as of one event.
+struct Context<'a> {
+    now: Instant,
+    config: &'a GroupConfig,
+    /// With the group's own configs laid over them.
+    timers: ConsumerTimers,
+    catalog: Catalog,
 }
 
 /// A handle to this node's coordinator.
@@ -68,6 +90,8 @@ struct Shared {
     quorum: Quorum,
     env: Env,
     config: GroupConfig,
+    /// The last image that was applied, and its topics.
+    applied: Mutex<(Image, Catalog)>,
     slots: Vec<Mutex<Ownership>>,
     /// Tells [`Groups::run`] that some slot's first deadline has moved forward.
     deadline_moved: Notify,
@@ -83,11 +107,15 @@ enum Ownership {
 impl Groups {
     pub fn new(id: NodeId, quorum: Quorum, env: Env, config: GroupConfig) -> Groups {
         let slots = Slot::all().map(|_| Mutex::new(Ownership::Elsewhere)).collect();
-        Groups(Arc::new(Shared { id, quorum, env, config, slots, deadline_moved: Notify::new() }))
+        let (applied, deadline_moved) = Default::default();
+        Groups(Arc::new(Shared { id, quorum, env, config, applied, slots, deadline_moved }))
     }
 
     /// Takes up the slots that `image` gives to this node, and drops the rest along with their parked requests.
     pub fn apply(&self, image: &Image) {
+        let (older, mut catalog) = self.0.applied.lock().clone();
+        catalog.follow(&older, image);
+        *self.0.applied.lock() = (image.clone(), catalog);
         for slot in Slot::all() {
             let epoch = self.epoch_if_owner(image, slot);
             let mut ownership = self.ownership(slot);
@@ -95,7 +123,7 @@ impl Groups {
                 (Ownership::Resigned, _) => {}
                 (Ownership::Here(owned), Some(epoch)) if owned.epoch == epoch => {}
                 (_, Some(epoch)) => {
-                    *ownership = Ownership::Here(OwnedSlot::load(slot, epoch, &self.stored(slot), Instant::now()));
+                    *ownership = Ownership::Here(OwnedSlot::load(self, slot, epoch));
                     self.0.deadline_moved.notify_one();
                 }
                 (_, None) => *ownership = Ownership::Elsewhere,
@@ -154,6 +182,25 @@ impl Groups {
             return Err(ResponseError::InvalidGroupId);
         }
         self.owned(Slot::of(group))
+    }
+
+    /// The empty group id may hold offsets, for old clients' sake, but not members.
+    fn owner_of_named(&self, group: &str) -> Result<MappedMutexGuard<'_, OwnedSlot>, ResponseError> {
+        if group.is_empty() { Err(ResponseError::InvalidGroupId) } else { self.owner_of(group) }
+    }
+
+    fn context(&self, group: &str) -> Context<'_> {
+        let (config, (image, catalog)) = (&self.0.config, &*self.0.applied.lock());
+        let timers = config.consumer_timers.of_group(image, self.0.id, group);
+        Context { now: Instant::now(), config, timers, catalog: catalog.clone() }
+    }
+
+    fn check_consumer_protocol(&self) -> Result<(), Refusal> {
+        if self.0.applied.lock().0.features.level(Feature::Group) > 0 {
+            return Ok(());
+        }
+        let why = "The consumer protocol is turned off. Raise group.version to 1, or use group.protocol=classic.";
+        Err(Refusal::new(ResponseError::UnsupportedVersion, why.into()))
     }
 
     /// A copy of a slot's replicated state. It shares its data with the original, and holds no lock.

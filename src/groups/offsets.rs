@@ -8,7 +8,9 @@ use logboom_raft::coordination::{CommittedOffset, CoordinationRecord, SlotState}
 use logboom_storage::PartitionId;
 use tokio::time::{Instant, timeout};
 
-use super::{Groups, Identity, MAX_RECORD_BYTES, MAX_STRING_BYTES, QUORUM_TIMEOUT};
+use super::group::Group;
+use super::owned::OwnedSlot;
+use super::{Committer, Groups, MAX_RECORD_BYTES, MAX_STRING_BYTES, QUORUM_TIMEOUT};
 
 impl Groups {
     /// The longest metadata string that a committed offset may carry.
@@ -20,24 +22,34 @@ impl Groups {
     pub async fn commit(
         &self,
         group: &str,
-        from: Identity<'_>,
-        generation: i32,
+        by: Committer<'_>,
         offsets: Vec<(PartitionId, CommittedOffset)>,
     ) -> Result<(), ResponseError> {
         check_size(&offsets)?;
-        let (now, at) = (Instant::now(), self.wall_clock());
+        let at = self.wall_clock();
         let written = {
             let mut owned = self.owner_of(group)?;
-            let slot = owned.slot;
-            let group = match owned.touch(group) {
-                Some((id, active)) => active.admit_commit(now, from, generation).map(|()| id.clone())?,
-                None if generation < 0 => Arc::from(group),
-                None if self.stored(slot).group(group).is_some() => return Err(ResponseError::UnknownMemberId),
-                None => return Err(ResponseError::GroupIdNotFound),
-            };
+            let group = self.admit_commit(&mut owned, group, by, &offsets)?;
             self.write(&owned, CoordinationRecord::OffsetsCommitted { group, at, offsets })
         };
         written.await
+    }
+
+    /// Returns the group's id if the commit may go ahead. It must then be queued before the slot is unlocked.
+    pub(super) fn admit_commit(
+        &self,
+        owned: &mut OwnedSlot,
+        group: &str,
+        by: Committer,
+        offsets: &[(PartitionId, CommittedOffset)],
+    ) -> Result<Arc<str>, ResponseError> {
+        let (slot, partitions) = (owned.slot, offsets.iter().map(|(partition, _)| *partition));
+        match owned.touch(group) {
+            Some((id, active)) => active.admit_commit(Instant::now(), by, partitions).map(|()| id.clone()),
+            None if by.epoch < 0 => Ok(group.into()),
+            None if self.stored(slot).group(group).is_some() => Err(ResponseError::UnknownMemberId),
+            None => Err(ResponseError::GroupIdNotFound),
+        }
     }
 
     /// Waits until this node has replayed every commit that was acknowledged before the call, by any owner.
@@ -66,6 +78,18 @@ pub struct CaughtUp<'a> {
 }
 
 impl CaughtUp<'_> {
+    /// A reader that says which member of a consumer group it is must be that member, at its epoch.
+    pub fn admit(&self, group: &str, member_id: Option<&str>, epoch: i32) -> Result<(), ResponseError> {
+        if member_id.is_none() && epoch < 0 {
+            return Ok(());
+        }
+        let verdict = self.groups.inspect(&*self.groups.owner_of(group)?, group, |group| match group {
+            Group::Classic(_) => Ok(()),
+            Group::Consumer(group) => group.admit_fetch(member_id.unwrap_or_default(), epoch),
+        });
+        verdict.unwrap_or(Ok(()))
+    }
+
     /// The state of the slot that holds `group`.
     pub fn slot_of(&self, group: &str) -> Result<SlotState, ResponseError> {
         let slot = self.groups.owner_of(group)?.slot;

@@ -1,17 +1,15 @@
-//! A slot that this node owns: its groups in use, their deadlines, and the storing of their generations.
+//! A slot that this node owns: its groups in use, their deadlines, and the storing of their changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::Included;
 use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
-use logboom_raft::coordination::{CoordinationRecord, Generation, GenerationMember, SlotState};
+use logboom_raft::coordination::CoordinationRecord;
 use logboom_raft::{Slot, SlotEpoch};
 use tokio::time::Instant;
-use tracing::warn;
 
-use super::classic::Group;
-use super::{Groups, MAX_RECORD_BYTES};
+use super::group::Group;
+use super::{Context, Groups};
 
 pub struct OwnedSlot {
     pub slot: Slot,
@@ -29,15 +27,15 @@ struct Active {
     last_write: Option<WriteId>,
 }
 
-/// Tells one write of a generation from any other in the slot.
+/// Tells one write of a group's members from any other in the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WriteId(SlotEpoch, u64);
 
 impl OwnedSlot {
-    pub fn load(slot: Slot, epoch: SlotEpoch, stored: &SlotState, now: Instant) -> OwnedSlot {
+    pub fn load(groups: &Groups, slot: Slot, epoch: SlotEpoch) -> OwnedSlot {
         let mut owned = OwnedSlot { slot, epoch, active: BTreeMap::new(), alarms: BTreeSet::new(), writes: 0 };
-        for id in stored.groups().filter(|group| group.has_members()).map(|group| group.id) {
-            owned.keep(id.clone(), restore(id, stored, now), None);
+        for stored in groups.stored(slot).groups().filter(|group| group.has_members()) {
+            owned.keep(stored.id.clone(), Group::restore(stored.id, Some(stored), &groups.context(stored.id)), None);
         }
         owned
     }
@@ -50,7 +48,7 @@ impl OwnedSlot {
         self.active.iter().map(|(id, active)| (id, &active.group))
     }
 
-    /// For heartbeats and commits, which leave nothing to follow up. All else goes through [`OwnedSlot::update`].
+    /// For commits and classic heartbeats, which leave nothing to follow up. All else goes through [`OwnedSlot::update`].
     pub fn touch(&mut self, id: &str) -> Option<(&Arc<str>, &mut Group)> {
         let only = (Included(id), Included(id));
         self.active.range_mut::<str, _>(only).next().map(|(id, active)| (id, &mut active.group))
@@ -61,23 +59,18 @@ impl OwnedSlot {
     }
 
     /// Hands an event to a group, which need not exist, and does what the group then needs.
-    pub fn update<T>(&mut self, groups: &Groups, id: &str, event: impl FnOnce(&mut Group, Instant) -> T) -> T {
-        let now = Instant::now();
+    pub fn update<T>(&mut self, groups: &Groups, id: &str, event: impl FnOnce(&mut Group, &Context) -> T) -> T {
+        let context = groups.context(id);
         let first_alarm = self.first_alarm();
         let (id, mut group, mut last_write) = self.take(id).unwrap_or_else(|| {
             let id = Arc::from(id);
-            let group = restore(&id, &groups.stored(self.slot), now);
+            let group = Group::restore(&id, groups.stored(self.slot).group(&id), &context);
             (id, group, None)
         });
-        let result = event(&mut group, now);
-        if let Some(generation) = group.take_unstored() {
-            let bytes: usize = generation.members.iter().map(weight).sum();
-            if bytes <= MAX_RECORD_BYTES {
-                last_write = Some(self.store(groups, id.clone(), generation));
-            } else {
-                warn!(group = ?id, bytes, limit = MAX_RECORD_BYTES, "subscriptions and assignments are too large");
-                group.stored(now, Err(ResponseError::UnknownServerError));
-            }
+        let result = event(&mut group, &context);
+        group.downgrade_if_due(&context);
+        if let Some(record) = group.take_unstored(context.now, groups.wall_clock()) {
+            last_write = Some(self.store(groups, id.clone(), record));
         }
         if !group.is_idle() {
             self.keep(id, group, last_write);
@@ -117,35 +110,19 @@ impl OwnedSlot {
     }
 
     /// The outcome is awaited in a task, since the request that caused the write may be dropped.
-    fn store(&mut self, groups: &Groups, id: Arc<str>, generation: Generation) -> WriteId {
+    fn store(&mut self, groups: &Groups, id: Arc<str>, record: CoordinationRecord) -> WriteId {
         self.writes += 1;
         let (slot, write) = (self.slot, WriteId(self.epoch, self.writes));
-        let (at, generation) = (groups.wall_clock(), Arc::new(generation));
-        let written = groups.write(self, CoordinationRecord::GenerationStored { group: id.clone(), at, generation });
+        let written = groups.write(self, record);
         let groups = groups.clone();
         tokio::spawn(async move {
             let outcome = written.await;
             if let Ok(mut owned) = groups.owned(slot)
                 && owned.last_write(&id) == Some(write)
             {
-                owned.update(&groups, &id, |group, now| group.stored(now, outcome));
+                owned.update(&groups, &id, |group, context| group.stored(context.now, outcome));
             }
         });
         write
     }
-}
-
-/// The group as it was last stored, or a new one.
-fn restore(id: &Arc<str>, stored: &SlotState, now: Instant) -> Group {
-    match stored.group(id).and_then(|group| group.generation()) {
-        Some((generation, _)) => Group::restore(id.clone(), generation, now),
-        None => Group::restore(id.clone(), &Generation::default(), now),
-    }
-}
-
-/// About how many bytes a member adds to a stored generation.
-fn weight(member: &GenerationMember) -> usize {
-    let profile = &member.profile;
-    let texts = [&member.id, &profile.client_id, &profile.client_host].into_iter().chain(&profile.instance_id);
-    texts.map(|text| text.len()).sum::<usize>() + member.subscription.len() + member.assignment.len()
 }

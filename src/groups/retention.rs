@@ -7,14 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
 use logboom_raft::Slot;
-use logboom_raft::coordination::{CoordinationRecord, Generation, StoredGroup, StoredOffset};
+use logboom_raft::coordination::{CoordinationRecord, StoredGroup, StoredOffset};
 use logboom_storage::{Offset, PartitionId, Timestamp};
 use tracing::{info, warn};
 
-use super::classic::Group;
+use super::group::Group;
 use super::{Groups, State};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -90,14 +89,15 @@ impl Groups {
 fn abandoned<'a>(group: StoredGroup<'a>, active: Option<&Group>) -> Vec<(StoredOffset<'a>, Timestamp)> {
     let subscribed = match active {
         None => Some(BTreeSet::new()),
-        Some(active) if active.state() == State::Stable => subscribed_topics(&active.generation()),
-        Some(_) => None,
+        Some(Group::Classic(active)) if active.state() != State::Stable => None,
+        Some(Group::Consumer(active)) if !active.is_stored() => None,
+        Some(active) => active.subscribed_topics(),
     };
     let Some(subscribed) = subscribed else { return Vec::new() };
-    // The group was emptied, or changed its subscription, no later than its last generation.
-    let last_generation = group.generation().map(|(_, at)| at).unwrap_or_default();
+    // The group was emptied, or changed its subscription, no later than its last rebalance.
+    let rebalanced_at = group.rebalanced_at().unwrap_or_default();
     let abandoned = group.offsets().filter(|offset| !subscribed.contains(offset.topic.as_bytes()));
-    abandoned.map(|offset| (offset, offset.at.max(last_generation))).collect()
+    abandoned.map(|offset| (offset, offset.at.max(rebalanced_at))).collect()
 }
 
 fn judge(expires: Option<Timestamp>, since: Timestamp, now: Timestamp, retention: Option<Duration>) -> Verdict {
@@ -111,28 +111,8 @@ fn judge(expires: Option<Timestamp>, since: Timestamp, now: Timestamp, retention
     }
 }
 
-/// The names of the topics that the members read, if they are consumers whose subscriptions can be understood.
-fn subscribed_topics(generation: &Generation) -> Option<BTreeSet<Bytes>> {
-    if &*generation.protocol_type != "consumer" {
-        return None;
-    }
-    let mut topics = BTreeSet::new();
-    for member in &generation.members {
-        // Every version of a subscription begins with the version and the topics.
-        let mut subscription = member.subscription.clone();
-        subscription.try_get_i16().ok()?;
-        for _ in 0..subscription.try_get_u32().ok()? {
-            let length = usize::from(subscription.try_get_u16().ok()?);
-            topics.insert((length <= subscription.len()).then(|| subscription.split_to(length))?);
-        }
-    }
-    Some(topics)
-}
-
 #[cfg(test)]
 mod tests {
-    use logboom_raft::coordination::{GenerationMember, MemberProfile};
-
     use super::*;
 
     fn day(number: i64) -> Timestamp {
@@ -156,33 +136,5 @@ mod tests {
     fn a_retention_chosen_by_the_client_wins_over_the_brokers() {
         assert_eq!(judge(Some(day(200)), day(0), day(199), Some(DAY)), Verdict::Keep);
         assert_eq!(judge(Some(day(2)), day(0), day(2), None), Verdict::Expire);
-    }
-
-    fn generation(protocol_type: &str, subscriptions: &[&'static [u8]]) -> Generation {
-        let profile = MemberProfile {
-            instance_id: None,
-            client_id: "".into(),
-            client_host: "".into(),
-            session_timeout: DAY,
-            rebalance_timeout: DAY,
-        };
-        let member = |subscription: &&'static [u8]| GenerationMember {
-            id: "member".into(),
-            profile: profile.clone(),
-            subscription: Bytes::from_static(subscription),
-            assignment: Bytes::new(),
-        };
-        let members = subscriptions.iter().map(member).collect();
-        Generation { protocol_type: protocol_type.into(), members, ..Generation::default() }
-    }
-
-    #[test]
-    fn subscriptions_count_only_if_all_can_be_read() {
-        let (ab, c): (&[u8], &[u8]) = (b"\0\0\0\0\0\x02\0\x01a\0\x01b", b"\0\x09\0\0\0\x01\0\x01c and later fields");
-        assert_eq!(subscribed_topics(&generation("consumer", &[ab, c])), Some(["a", "b", "c"].map(Bytes::from).into()));
-        assert_eq!(subscribed_topics(&generation("connect", &[ab])), None);
-        for cut in 0..ab.len() {
-            assert_eq!(subscribed_topics(&generation("consumer", &[c, &ab[..cut]])), None);
-        }
     }
 }

@@ -22,6 +22,30 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const TOOL: Identity = Identity { member_id: "", instance_id: None };
 const MEMBER: Identity = Identity { member_id: "member", instance_id: None };
 
+/// No limits and no delays, but Kafka's timers for the consumer protocol's members.
+pub fn lenient_config() -> GroupConfig {
+    let assignors = vec![Assignor::Uniform, Assignor::Range];
+    GroupConfig {
+        min_session_timeout: Duration::ZERO,
+        max_session_timeout: Duration::MAX,
+        initial_rebalance_delay: Duration::ZERO,
+        max_size: usize::MAX,
+        offset_metadata_max_bytes: 0,
+        offsets_retention: None,
+        retention_check_interval: CHECK_INTERVAL,
+        consumer: ConsumerConfig { max_size: usize::MAX, assignors, may_upgrade: true, may_downgrade: true },
+        consumer_timers: ConsumerTimers {
+            session_timeout: Duration::from_secs(45),
+            heartbeat_interval: Duration::from_secs(5),
+            assignment_interval: Duration::ZERO,
+        },
+    }
+}
+
+pub fn committer(from: Identity, epoch: i32) -> Committer {
+    Committer { from, epoch, via: Via::OffsetCommit { version: 9 } }
+}
+
 fn partition(index: i32) -> PartitionId {
     PartitionId { topic: TOPIC, index }
 }
@@ -79,15 +103,7 @@ impl Node {
             tuning: Tuning::default(),
         };
         let quorum = Quorum::start(config, world.clone(), Arc::new(disk.clone()), Inbox::default()).await.unwrap();
-        let config = GroupConfig {
-            min_session_timeout: Duration::ZERO,
-            max_session_timeout: Duration::MAX,
-            initial_rebalance_delay: Duration::ZERO,
-            max_size: usize::MAX,
-            offset_metadata_max_bytes: 0,
-            offsets_retention,
-            retention_check_interval: CHECK_INTERVAL,
-        };
+        let config = GroupConfig { offsets_retention, ..lenient_config() };
         let env = Env { clock: world.clone(), random: Random::seeded(1), ..Env::real() };
         let groups = Groups::new(NODE, quorum.clone(), env, config);
         let node = Node { world: world.clone(), disk, groups: groups.clone() };
@@ -152,7 +168,7 @@ impl Node {
     async fn commit(&self, from: Identity<'_>, generation: i32) -> Result<(), ResponseError> {
         let committed = CommittedOffset { offset: Offset(10), leader_epoch: None, metadata: "".into(), expires: None };
         let offsets = (0..3).map(|index| (partition(index), committed.clone())).collect();
-        self.groups.commit("g", from, generation, offsets).await
+        self.groups.commit("g", committer(from, generation), offsets).await
     }
 
     /// The partitions in which the group still has an offset after a check on that day.
@@ -164,7 +180,7 @@ impl Node {
     }
 
     fn state(&self) -> Result<State, ResponseError> {
-        self.groups.describe("g").map(|(state, _)| state)
+        self.groups.describe_classic("g").map(|(state, _)| state).map_err(|refusal| refusal.error)
     }
 }
 
@@ -258,7 +274,7 @@ async fn a_reader_of_the_view_gets_past_changes_that_are_all_gone() {
     // Records that change nothing still move the slot's time on.
     for day in 1..=2 {
         *node.world.day.lock() = day;
-        node.groups.commit("g", TOOL, -1, Vec::new()).await.unwrap();
+        node.groups.commit("g", committer(TOOL, -1), Vec::new()).await.unwrap();
     }
     assert_eq!(read(0), [(0, 7)]);
 }

@@ -3,10 +3,9 @@
 use kafka_protocol::ResponseError;
 use logboom_raft::coordination::{CommittedOffset, CoordinationRecord, InTransaction};
 use logboom_storage::PartitionId;
-use tokio::time::Instant;
 
 use super::offsets::check_size;
-use super::{Groups, Identity};
+use super::{Committer, Groups, Identity, Via};
 
 impl Groups {
     pub fn check_coordinates(&self, group: &str) -> Result<(), ResponseError> {
@@ -26,16 +25,13 @@ impl Groups {
         check_size(&offsets)?;
         let written = {
             let mut owned = self.owner_of(group)?;
-            let slot = owned.slot;
-            match owned.touch(group).map(|(_, active)| active.admit_commit(Instant::now(), from, generation)) {
-                _ if generation < 0 && from.member_id.is_empty() && from.instance_id.is_none() => {}
-                Some(Err(ResponseError::RebalanceInProgress)) => {}
-                Some(admitted) => admitted?,
-                None if generation < 0 => {}
-                None if self.stored(slot).group(group).is_some() => return Err(ResponseError::UnknownMemberId),
-                None => return Err(ResponseError::GroupIdNotFound),
-            }
-            self.write(&owned, CoordinationRecord::OffsetsPending { group: group.into(), within, offsets })
+            let group = self.admit_commit(
+                &mut owned,
+                group,
+                Committer { from, epoch: generation, via: Via::Transaction },
+                &offsets,
+            )?;
+            self.write(&owned, CoordinationRecord::OffsetsPending { group, within, offsets })
         };
         written.await
     }

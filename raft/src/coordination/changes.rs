@@ -6,7 +6,7 @@ use imbl::{OrdMap, OrdSet};
 use logboom_storage::{Offset, PartitionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{CommittedOffset, Generation};
+use super::{CommittedOffset, Fact, Generation};
 
 /// How long a reader of the changes has to learn of a deletion. It is Kafka's default `delete.retention.ms`.
 pub(super) const TOMBSTONE_RETENTION_MS: u64 = 24 * 60 * 60 * 1000;
@@ -14,7 +14,7 @@ pub(super) const TOMBSTONE_RETENTION_MS: u64 = 24 * 60 * 60 * 1000;
 /// Beyond this many in one slot, the oldest tombstones go early.
 pub(super) const MAX_TOMBSTONES: usize = 20_000;
 
-/// The latest word on a group's generation, or on one of its offsets.
+/// The latest word on a group's generation, on one of its offsets, or on one fact of the consumer protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub group: Arc<str>,
@@ -32,6 +32,17 @@ pub enum Value {
         partition: PartitionId,
         committed: Option<CommittedOffset>,
     },
+    Consumer(Fact),
+}
+
+impl Value {
+    fn is_tombstone(&self) -> bool {
+        match self {
+            Value::Generation(generation) => generation.is_none(),
+            Value::Offset { committed, .. } => committed.is_none(),
+            Value::Consumer(fact) => fact.is_tombstone(),
+        }
+    }
 }
 
 /// What a snapshot needs besides the changes themselves.
@@ -76,7 +87,7 @@ impl Changes {
     }
 
     pub(super) fn insert(&mut self, number: Offset, change: Change) {
-        if matches!(change.value, Value::Generation(None) | Value::Offset { committed: None, .. }) {
+        if change.value.is_tombstone() {
             self.tombstones.insert(number);
         }
         self.by_number.insert(number, change);

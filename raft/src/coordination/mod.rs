@@ -1,4 +1,4 @@
-//! The coordination half of the replicated state: consumer groups' generations and committed offsets.
+//! The coordination half of the replicated state: consumer groups' members and committed offsets.
 //!
 //! Groups hash to slots. A slot's owner decides, and writes [`CoordinationRecord`]s; every node replays them. Replay
 //! checks no membership: a slot's records land in the order its owner wrote them, and a deposed owner's do not land
@@ -12,6 +12,8 @@
 //! it, whose replay moves them into their groups. That is the one place where a slot's record reaches into another.
 
 mod changes;
+mod consumer;
+mod partition_map;
 mod pending;
 mod record;
 mod slot;
@@ -27,6 +29,8 @@ use logboom_storage::{Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub use self::changes::{Change, Changes, Progress, Value};
+pub use self::consumer::{ClassicTerms, ConsumerProfile, Fact, GroupEpoch, Holding, Protocol, Subscription};
+pub use self::partition_map::{PartitionMap, PartitionSet};
 pub use self::pending::{PendingOffset, PendingOffsets};
 pub use self::record::{CommittedOffset, CoordinationRecord, Generation, GenerationMember, MemberProfile};
 pub use self::slot::{SlotState, StoredGroup, StoredOffset};
@@ -103,6 +107,7 @@ impl Coordination {
             CoordinationRecord::OffsetsCommitted { group, offsets, .. } => {
                 self.pending.overrule(group, offsets.iter().map(|(partition, _)| *partition));
             }
+            CoordinationRecord::OffsetsDeleted { group, partitions, .. } => self.pending.discard(group, partitions),
             CoordinationRecord::GroupDeleted { group, .. } => {
                 self.pending.discard(group, &self.pending.partitions_of(group))
             }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use logboom_storage::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{InTransaction, TransactionEvent};
+use super::{Fact, InTransaction, TransactionEvent};
 
 /// One fact decided by a slot's owner. `at` is the owner's wall clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,20 @@ pub enum CoordinationRecord {
         group: Arc<str>,
         within: InTransaction,
         offsets: Vec<(PartitionId, CommittedOffset)>,
+    },
+    /// A group is under one protocol at a time: a generation replaces all of these facts, and `afresh` replaces
+    /// whatever was stored of its members before.
+    ConsumerGroupChanged {
+        group: Arc<str>,
+        at: Timestamp,
+        afresh: bool,
+        facts: Vec<Fact>,
+    },
+    /// An operator removed them. The group stays.
+    OffsetsDeleted {
+        group: Arc<str>,
+        at: Timestamp,
+        partitions: Vec<PartitionId>,
     },
 }
 

@@ -6,13 +6,14 @@ use imbl::{OrdMap, OrdSet};
 use logboom_storage::{Offset, PartitionId, Timestamp, TopicId};
 
 use super::changes::{Change, Changes, Value};
-use super::{CommittedOffset, CoordinationRecord, Generation};
+use super::consumer::Subject;
+use super::{CommittedOffset, CoordinationRecord, Fact, Generation};
 use crate::Image;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlotState {
     pub(super) changes: Changes,
-    /// A group exists while it has a generation or an offset.
+    /// A group exists while it has a generation, a fact or an offset.
     groups: OrdMap<Arc<str>, GroupIndex>,
     /// The offsets again, by partition, so that deleting a topic visits only the groups that read it.
     readers: OrdSet<(PartitionId, Arc<str>)>,
@@ -22,7 +23,15 @@ pub struct SlotState {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct GroupIndex {
     generation: Option<Offset>,
+    facts: OrdMap<Subject, Offset>,
     offsets: OrdMap<PartitionId, Offset>,
+}
+
+impl GroupIndex {
+    /// The last change to who the members are, or to what they subscribe to.
+    fn last_rebalance(&self) -> Option<Offset> {
+        self.generation.or_else(|| self.facts.get(&Subject::Epoch).copied())
+    }
 }
 
 impl SlotState {
@@ -50,6 +59,7 @@ impl SlotState {
                 at
             }
             CoordinationRecord::GenerationStored { group, at, generation } => {
+                self.delete_facts(group, *at);
                 self.append(group, *at, Value::Generation(Some(generation.clone())));
                 at
             }
@@ -62,6 +72,21 @@ impl SlotState {
                 at
             }
             CoordinationRecord::Transaction { .. } | CoordinationRecord::OffsetsPending { .. } => return,
+            CoordinationRecord::ConsumerGroupChanged { group, at, afresh, facts } => {
+                if *afresh && self.groups.contains_key(group) {
+                    self.delete_membership(group, *at);
+                }
+                facts.iter().for_each(|fact| self.append(group, *at, Value::Consumer(fact.clone())));
+                at
+            }
+            CoordinationRecord::OffsetsDeleted { group, at, partitions } => {
+                let existed = self.groups.contains_key(group);
+                partitions.iter().for_each(|&partition| self.delete_offset(group, *at, partition));
+                if existed && !self.groups.contains_key(group) {
+                    self.append(group, *at, Value::Generation(Some(Arc::default())));
+                }
+                at
+            }
         };
         self.changes.sweep(*at);
     }
@@ -76,7 +101,7 @@ impl SlotState {
 
     fn expire(&mut self, group: &Arc<str>, at: Timestamp, partitions: &[PartitionId], seen: Offset) {
         let Some(index) = self.groups.get(group).cloned() else { return };
-        if index.generation.is_some_and(|number| number >= seen) {
+        if index.last_rebalance().is_some_and(|number| number >= seen) {
             return;
         }
         for partition in partitions {
@@ -94,7 +119,23 @@ impl SlotState {
         for partition in index.offsets.keys() {
             self.delete_offset(group, at, *partition);
         }
-        self.append(group, at, Value::Generation(None));
+        self.delete_membership(group, at);
+    }
+
+    /// As in Kafka, a group that only ever committed offsets counts as a classic one.
+    fn delete_membership(&mut self, group: &Arc<str>, at: Timestamp) {
+        if self.group(group).is_some_and(StoredGroup::is_consumer_group) {
+            self.delete_facts(group, at);
+        } else {
+            self.append(group, at, Value::Generation(None));
+        }
+    }
+
+    fn delete_facts(&mut self, group: &Arc<str>, at: Timestamp) {
+        let Some(facts) = self.groups.get(group).map(|index| index.facts.clone()) else { return };
+        for subject in facts.keys().rev() {
+            self.append(group, at, Value::Consumer(subject.clone().tombstone()));
+        }
     }
 
     fn delete_offset(&mut self, group: &Arc<str>, at: Timestamp, partition: PartitionId) {
@@ -129,8 +170,10 @@ impl SlotState {
                 self.readers.remove(&(partition, group.clone()));
                 index.offsets.remove(&partition)
             }
+            Value::Consumer(ref fact) if fact.is_tombstone() => index.facts.remove(&fact.subject()),
+            Value::Consumer(ref fact) => index.facts.insert(fact.subject(), number),
         };
-        if index.generation.is_none() && index.offsets.is_empty() {
+        if index.generation.is_none() && index.facts.is_empty() && index.offsets.is_empty() {
             self.groups.remove(group);
         }
         if let Some(superseded) = superseded {
@@ -165,8 +208,27 @@ impl<'a> StoredGroup<'a> {
         }
     }
 
+    /// Whether the group is under the consumer protocol. If so it has facts, and no generation.
+    pub fn is_consumer_group(self) -> bool {
+        !self.index.facts.is_empty()
+    }
+
+    /// Every member comes before any target or holding.
+    pub fn facts(self) -> impl Iterator<Item = &'a Fact> {
+        self.index.facts.values().map(move |&number| match self.changes.get(number) {
+            Change { value: Value::Consumer(fact), .. } => fact,
+            other => panic!("a fact of group {:?} is indexed as {other:?}", self.id),
+        })
+    }
+
+    /// When the members, or their subscriptions, last changed.
+    pub fn rebalanced_at(self) -> Option<Timestamp> {
+        self.index.last_rebalance().map(|number| self.changes.get(number).at)
+    }
+
     pub fn has_members(self) -> bool {
         self.generation().is_some_and(|(generation, _)| !generation.members.is_empty())
+            || self.facts().any(|fact| matches!(fact, Fact::Member(..)))
     }
 
     /// Whether the group has neither members nor offsets.

@@ -94,6 +94,9 @@ impl Fixture {
                 let offset = committed.as_ref().map_or("gone".into(), |committed| committed.offset.to_string());
                 format!("{number} {group} {topic}-{} {offset}", partition.index)
             }
+            Value::Consumer(fact) => {
+                format!("{number} {group} {:?}{}", fact.subject(), if fact.is_tombstone() { " gone" } else { "" })
+            }
         };
         self.slot().changes().since(Offset(0)).map(line).collect()
     }

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use logboom_raft::coordination::{GenerationMember, MemberProfile};
 use tokio::time::Instant;
 use tracing::info;
 
-use super::{Group, Identity, Member, Reply, State, Store, answer};
+use super::{Group, Identity, Member, Protocol, Reply, State, Store, answer};
 use crate::groups::GroupConfig;
 
 /// The most member ids that one group has handed out and not yet seen again.
 pub(super) const MAX_INVITED: usize = 10_000;
 
 /// The most assignment strategies that one member may offer. Stock clients offer up to four.
-pub(super) const MAX_PROTOCOLS: usize = 100;
+pub const MAX_PROTOCOLS: usize = 100;
 
 /// A rebalance timeout may be zero, and a rebalance that nobody joins must not be extended in a busy loop.
 const MIN_EXTENSION: Duration = Duration::from_secs(1);
@@ -39,13 +38,6 @@ pub enum Admission {
     Invite,
     /// It is new, and the client is static, or too old to be invited.
     Direct,
-}
-
-/// An assignment strategy, and what the leader needs to know of a member to run it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Protocol {
-    pub name: Arc<str>,
-    pub metadata: Bytes,
 }
 
 #[derive(Debug)]

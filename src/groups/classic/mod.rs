@@ -13,44 +13,37 @@
 //! generations to store. No member hears of an assignment until it is stored, so whoever coordinates the group next
 //! knows who holds which partition.
 
+mod generation;
 mod join;
 mod member;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use derive_more::Display;
 use kafka_protocol::ResponseError;
 use logboom_raft::coordination::Generation;
+pub use logboom_raft::coordination::Protocol;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::info;
 
-pub use self::join::{Admission, Join, Joined, Protocol};
+pub use self::generation::weight;
+pub use self::join::{Admission, Join, Joined, MAX_PROTOCOLS};
 use self::member::Member;
-
-/// How long an emptied group waits before it tries again to store that fact.
-const STORE_RETRY: Duration = Duration::from_secs(1);
+use super::{Identity, STORE_RETRY};
 
 /// Where a parked request is answered.
 pub type Reply<T> = oneshot::Sender<Result<T, ResponseError>>;
 
-fn answer<T>(reply: Option<Reply<T>>, result: Result<T, ResponseError>) {
+pub fn answer<T>(reply: Option<Reply<T>>, result: Result<T, ResponseError>) {
     if let Some(reply) = reply {
         // A client that has hung up will ask again, or its session will end.
         let _ = reply.send(result);
     }
-}
-
-/// Who a request says it is from.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
 }
 
 /// A SyncGroup request.
@@ -128,6 +121,22 @@ impl Group {
         }
     }
 
+    /// Carries on from a consumer group. Only a rebalance gives it a leader, who watches the topics from then on.
+    pub fn take_over(id: Arc<str>, generation: &Generation, now: Instant) -> Group {
+        let mut group = Group::restore(id, generation, now);
+        group.rebalance(now, "only classic members are left");
+        group
+    }
+
+    /// Sends whoever waits to join again, which they will do in the consumer group that takes over.
+    pub fn dissolve(&mut self) {
+        self.members.values_mut().for_each(|member| member.refuse_parked(ResponseError::RebalanceInProgress));
+    }
+
+    pub fn id(&self) -> &Arc<str> {
+        &self.id
+    }
+
     pub fn state(&self) -> State {
         self.state
     }
@@ -145,6 +154,14 @@ impl Group {
             leader: self.leader.clone(),
             members: self.members.iter().map(|(id, member)| member.describe(id, self.protocol.as_deref())).collect(),
         }
+    }
+
+    pub fn protocols_of(&self, member_id: &str) -> &[Protocol] {
+        &self.members[member_id].protocols
+    }
+
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<Bytes>> {
+        generation::subscribed_topics(&self.generation())
     }
 
     /// Whether the stored generation says all there is to know, so that this value can be dropped.

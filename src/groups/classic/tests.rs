@@ -1,10 +1,13 @@
 //! Each test is a story. After each step, `expect` lists all that the group has said or asked to store.
 
+use std::time::Duration;
+
 use logboom_raft::coordination::MemberProfile;
 
-use super::join::{MAX_INVITED, MAX_PROTOCOLS};
+use super::join::MAX_INVITED;
 use super::*;
 use crate::groups::GroupConfig;
+use crate::groups::tests::lenient_config;
 
 const SESSION: u64 = 10;
 const REBALANCE: u64 = 60;
@@ -35,15 +38,7 @@ struct Story {
 
 impl Story {
     fn new() -> Story {
-        let config = GroupConfig {
-            min_session_timeout: Duration::ZERO,
-            max_session_timeout: Duration::MAX,
-            initial_rebalance_delay: Duration::from_secs(INITIAL_DELAY),
-            max_size: usize::MAX,
-            offset_metadata_max_bytes: 0,
-            offsets_retention: None,
-            retention_check_interval: Duration::MAX,
-        };
+        let config = GroupConfig { initial_rebalance_delay: Duration::from_secs(INITIAL_DELAY), ..lenient_config() };
         let (now, last_stored) = (Instant::now(), Generation::default());
         let group = Group::restore("g".into(), &last_stored, now);
         Story { group, config, now, session: SESSION, joins: Vec::new(), syncs: Vec::new(), last_stored }

@@ -2,6 +2,8 @@
 //!
 //! Nothing is stored for it. A change's number is its offset, and a read encodes only what it returns.
 
+mod facts;
+
 use bytes::BufMut;
 use logboom_raft::Slot;
 use logboom_raft::coordination::{Change, Changes, CommittedOffset, Generation, Value};
@@ -79,6 +81,13 @@ fn encode(change: &Change) -> (Vec<u8>, Option<Vec<u8>>) {
             key.put_i16(GROUP_KEY_VERSION);
             put_string(&mut key, Some(&change.group));
             generation.as_ref().map(|generation| encode_generation(generation, change.at))
+        }
+        Value::Consumer(fact) => {
+            let (kind, member, value) = facts::encode(fact);
+            key.put_i16(kind);
+            put_string(&mut key, Some(&change.group));
+            member.into_iter().for_each(|member| put_string(&mut key, Some(member)));
+            value
         }
     };
     (key, value)
