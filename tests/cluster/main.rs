@@ -12,6 +12,7 @@ mod groups;
 mod log;
 mod metadata;
 mod produce;
+mod read_committed;
 mod refusals;
 mod repair;
 mod replication;
