@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import os
 import signal
 import subprocess
@@ -18,8 +19,8 @@ from harness.cluster import kafka, logboom
 from harness.tools import logboom_binary, positive, shell
 
 START = "start"
-# Kafka otherwise keeps a deleted topic's files for a minute.
-PROMPT_DELETION = {"log.segment.delete.delay.ms": 100, "log.initial.task.delay.ms": 0}
+# A node otherwise keeps a deleted topic's files for a minute, and its cleaner sleeps for 15 s at a time.
+PROMPTNESS = {"log.segment.delete.delay.ms": 100, "log.initial.task.delay.ms": 0, "log.cleaner.backoff.ms": 100}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -50,17 +51,18 @@ def install(arguments: argparse.Namespace) -> list[Contender]:
     contenders = []
     if arguments.system != "logboom":
         shell("install_kafka")
-        contenders.append(Contender(KAFKA, kafka(arguments.kafka_heap), PROMPT_DELETION))
+        contenders.append(Contender(KAFKA, kafka(arguments.kafka_heap), PROMPTNESS))
     if arguments.system != "kafka":
-        contenders.append(Contender(LOGBOOM, logboom(logboom_binary(arguments.binary)), {}))
+        contenders.append(Contender(LOGBOOM, logboom(logboom_binary(arguments.binary)), PROMPTNESS))
     return contenders
 
 
 class Benchmark:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
-        self.workloads = [name for name in WORKLOADS if name in arguments.workload]
-        self._wanted = [(workload, comparison) for workload in self.workloads for comparison in arguments.promise]
+        asked = itertools.product((name for name in WORKLOADS if name in arguments.workload), arguments.promise)
+        self._wanted = [(name, comparison) for name, comparison in asked if comparison in WORKLOADS[name].comparisons]
+        self.workloads = list(dict.fromkeys(name for name, _ in self._wanted))
         # The fixed paces, by workload and comparison, once Kafka has been measured.
         self._rates: dict[tuple[str, str], int] = {}
 

@@ -70,20 +70,43 @@ class Workload:
     figures: tuple[Figure, ...]
     # For a fixed pace: the workload whose rate on Kafka bounds it.
     limited_by: str | None = None
+    # The comparisons that it takes part in, and those of them in which its targets apply.
+    comparisons: tuple[str, ...] = tuple(COMPARISONS)
+    judged_in: tuple[str, ...] = ("buffered", "durable")
+    fills_cache: bool = False
+
+
+def on_defaults(title: str, flags: str, *figures: Figure, fills_cache: bool = False) -> Workload:
+    """A workload in which Logboom, though durable, must beat Kafka as it comes."""
+    only = ("defaults",)
+    return Workload(title, flags, figures, comparisons=only, judged_in=only, fills_cache=fills_cache)
+
+
+def at_least(times: int) -> Target:
+    return Target(f"at least {times}x", lambda ratio: ratio >= times)
+
+
+def cpu_per_gigabyte(window: Window) -> float:
+    return 1e9 * window.broker_cpu / window.bytes
 
 
 RATE = Figure("records/s", lambda w: w.records / w.seconds)
 BROKER_CPU = Figure("broker CPU, µs a record", lambda w: 1e6 * w.broker_cpu / w.records)
+CLIENT_CPU = Figure("client CPU, µs a record", lambda w: 1e6 * w.client_cpu / w.records)
+THROUGHPUT = Figure("MB/s", lambda w: w.bytes / w.seconds / 1e6)
 MEMORY = Figure("peak memory of a node, MiB", lambda w: w.peak_memory / MIB)
+HALF = Target("at most 0.5x", lambda ratio: ratio <= 0.5)
+# As in the load generator.
+RECORDS_PER_TRANSACTION = 2
 
 WORKLOADS = {
     "producers": Workload(
         "48 producers, one 200 B record at a time",
         "-pace serial -producers 48 -record-bytes 200",
         (
-            Figure(RATE.name, RATE.of, Target("at least 2x", lambda ratio: ratio >= 2)),
+            Figure(RATE.name, RATE.of, at_least(2)),
             BROKER_CPU,
-            Figure("client CPU, µs a record", lambda w: 1e6 * w.client_cpu / w.records),
+            CLIENT_CPU,
             MEMORY,
         ),
     ),
@@ -93,7 +116,7 @@ WORKLOADS = {
         (
             RATE,
             Figure("p50, ms", lambda w: 1e3 * w.p50),
-            Figure("p99, ms", lambda w: 1e3 * w.p99, Target("at most 0.5x", lambda ratio: ratio <= 0.5)),
+            Figure("p99, ms", lambda w: 1e3 * w.p99, HALF),
             Figure("p99 of the client's delay in sending, ms", lambda w: 1e3 * w.late_p99),
             BROKER_CPU,
         ),
@@ -103,11 +126,39 @@ WORKLOADS = {
         "4 kB records, batched, with a consumer",
         "-pace batched -record-bytes 4000 -consumer",
         (
-            Figure("MB/s", lambda w: w.bytes / w.seconds / 1e6),
-            Figure("broker CPU, s a GB", lambda w: 1e9 * w.broker_cpu / w.bytes, Target("under 1x", lambda r: r < 1)),
+            THROUGHPUT,
+            Figure("broker CPU, s a GB", cpu_per_gigabyte, Target("under 1x", lambda r: r < 1)),
             Figure("client CPU, s a GB", lambda w: 1e9 * w.client_cpu / w.bytes),
             MEMORY,
         ),
+        fills_cache=True,
+    ),
+    "transactions": on_defaults(
+        "8 producers, one transaction at a time",
+        "-pace transactional -producers 8 -record-bytes 200",
+        Figure("transactions/s", lambda w: RATE.of(w) / RECORDS_PER_TRANSACTION, at_least(3)),
+        Figure("broker CPU, µs a transaction", lambda w: BROKER_CPU.of(w) * RECORDS_PER_TRANSACTION),
+    ),
+    "commits": on_defaults(
+        "32 groups, one offset commit at a time",
+        "-load commits -groups 32",
+        Figure("commits/s", RATE.of, at_least(3)),
+        Figure("broker CPU, µs a commit", BROKER_CPU.of),
+        Figure("client CPU, µs a commit", CLIENT_CPU.of),
+    ),
+    "compaction": on_defaults(
+        "Compacting 200 B records, four to a key",
+        "-load compaction -record-bytes 200",
+        Figure(THROUGHPUT.name, THROUGHPUT.of, at_least(2)),
+        Figure("broker CPU, s a GB", cpu_per_gigabyte),
+        MEMORY,
+        fills_cache=True,
+    ),
+    "group": on_defaults(
+        "100 members join a group on 1,000 partitions",
+        "-load group -members 100 -partitions 1000",
+        Figure("time to settle, s", lambda w: w.seconds, HALF),
+        Figure("broker CPU, s", lambda w: w.broker_cpu),
     ),
 }
 

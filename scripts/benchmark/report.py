@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from benchmark.plan import (
-    COMPARISONS,
     IDLE_MEMORY_TARGET,
     KAFKA,
     LOGBOOM,
@@ -40,12 +39,12 @@ def body(
 ) -> Iterator[tuple[str, ...]]:
     for name in workloads:
         title = WORKLOADS[name].title
-        for comparison in comparisons:
+        for comparison in (each for each in comparisons if each in WORKLOADS[name].comparisons):
             promise = comparison
-            same_promise = len(set(COMPARISONS[comparison].values())) == 1
+            is_judged = comparison in WORKLOADS[name].judged_in
             for figure in WORKLOADS[name].figures:
                 values = {system: median(map(figure.of, r.windows[name, comparison])) for system, r in results.items()}
-                yield title, promise, figure.name, *compare(values, figure.target if same_promise else None)
+                yield title, promise, figure.name, *compare(values, figure.target if is_judged else None)
                 title = promise = ""
 
     seconds = {system: median(start.seconds for start in r.starts) for system, r in results.items()}

@@ -70,7 +70,7 @@ class Session:
             f"-window={seconds}s",
             f"-max-bytes={MAX_WINDOW_BYTES}",
         ]
-        if "batched" in flags:
+        if WORKLOADS[case.workload].fills_cache:
             machine.fill_page_cache(self._cluster.directory, len(NODE_IDS) * MAX_WINDOW_BYTES)
         for pid in self._pids:
             machine.reset_peak_memory(pid)

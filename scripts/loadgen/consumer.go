@@ -21,7 +21,11 @@ type consumer struct {
 
 func (c *consumer) start(ctx context.Context) {
 	c.next = make([]uint32, c.producers*c.partitions)
-	c.client = newClient(c.options, kgo.ConsumeTopics(c.topic))
+	isolation := kgo.ReadUncommitted()
+	if c.pace == transactional {
+		isolation = kgo.ReadCommitted()
+	}
+	c.client = newClient(c.options, kgo.ConsumeTopics(c.topic), kgo.FetchIsolationLevel(isolation))
 	c.reading.Go(func() {
 		for {
 			fetches := c.client.PollFetches(ctx)
@@ -32,7 +36,7 @@ func (c *consumer) start(ctx context.Context) {
 			now := c.now()
 			fetches.EachRecord(func(record *kgo.Record) { c.receive(record, now) })
 			c.received.Add(int64(fetches.NumRecords()))
-			c.signalProgress()
+			signal(c.progress)
 		}
 	})
 }

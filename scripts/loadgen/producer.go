@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,10 +12,16 @@ import (
 // in flight with full batches, yet what a window writes is what it reads.
 const backlogBytes = 32 << 20
 
+const (
+	transactional         = "transactional"
+	recordsPerTransaction = 2
+)
+
 var paces = map[string]func(*producer, context.Context){
-	"serial":  (*producer).serial,
-	"fixed":   (*producer).fixed,
-	"batched": (*producer).batched,
+	"serial":      (*producer).serial,
+	"fixed":       (*producer).fixed,
+	"batched":     (*producer).batched,
+	transactional: (*producer).transactional,
 }
 
 // producer is one client with its own connections. It writes to the partitions in turn.
@@ -31,11 +38,20 @@ func newProducer(r *run, id int) *producer {
 	if r.pace == "batched" {
 		more = append(more, kgo.ProducerLinger(10*time.Millisecond))
 	}
+	if r.pace == transactional {
+		more = append(more, kgo.TransactionalID(fmt.Sprintf("%s-%d", r.topic, id)))
+	}
 	return &producer{run: r, client: newClient(r.options, more...), id: id}
 }
 
 // connect writes to every partition, so that connections and files are open before any timing.
 func (p *producer) connect(ctx context.Context) {
+	if p.pace == transactional {
+		// The coordinator may be loading.
+		insist("getting a producer id", func() error { _, _, err := p.client.ProducerID(ctx); return err })
+		p.transact(ctx, p.partitions)
+		return
+	}
 	for range p.partitions {
 		p.send(ctx, 0, p.onAcknowledged)
 	}
@@ -89,6 +105,24 @@ func (p *producer) batched(ctx context.Context) {
 		p.waitForBacklog(backlogBytes / int64(p.recordBytes))
 		p.send(ctx, 0, promise)
 	}
+}
+
+// transactional begins a transaction when the last has been committed.
+func (p *producer) transactional(ctx context.Context) {
+	for !p.stopping.Load() {
+		p.transact(ctx, recordsPerTransaction)
+	}
+}
+
+// transact counts its records as acknowledged once they are committed.
+func (p *producer) transact(ctx context.Context, records int) {
+	check("beginning a transaction", p.client.BeginTransaction())
+	for range records {
+		p.send(ctx, 0, func(_ *kgo.Record, err error) { check("writing", err) })
+	}
+	check("writing", p.client.Flush(ctx))
+	check("committing a transaction", p.client.EndTransaction(ctx, kgo.TryCommit))
+	p.acknowledged.Add(int64(records))
 }
 
 func (p *producer) send(ctx context.Context, due time.Duration, promise func(*kgo.Record, error)) {

@@ -26,7 +26,7 @@ type run struct {
 	timing, stopping atomic.Bool
 }
 
-// result describes one window. Times are in seconds.
+// result describes one window. Times are in seconds, and an offset commit counts as a record.
 type result struct {
 	Seconds   float64 `json:"seconds"`
 	Records   int64   `json:"records"`
@@ -47,7 +47,7 @@ func newRun(o options) *run {
 
 func (r *run) now() time.Duration { return time.Since(r.epoch) }
 
-func (r *run) measure(ctx context.Context) result {
+func (r *run) measureRecords(ctx context.Context) result {
 	admin := newClient(r.options)
 	createTopic(ctx, r.options, admin)
 
@@ -63,13 +63,7 @@ func (r *run) measure(ctx context.Context) result {
 	}
 
 	producing := inParallel(producers, func(p *producer) { p.produce(ctx) })
-	r.pause(leadIn, r.maxBytes/8)
-	before := r.counters()
-	r.timing.Store(true)
-	r.pause(r.window, r.maxBytes)
-	r.timing.Store(false)
-	after := r.counters()
-	r.stopping.Store(true)
+	measured := r.timeWindow()
 	producing.Wait()
 
 	if !r.consumer {
@@ -77,12 +71,35 @@ func (r *run) measure(ctx context.Context) result {
 	}
 	r.waitForBacklog(0)
 	latencies := reader.stop()
-	deleteTopic(ctx, r.options, admin, r.sent.Load())
+	stored := r.sent.Load()
+	if r.pace == transactional {
+		// A transaction has one record in each of its partitions, and so as many markers as records.
+		stored *= 2
+	}
+	deleteTopic(ctx, r.options, admin, stored)
 
 	var lateness []time.Duration
 	for _, p := range producers {
 		lateness = append(lateness, p.lateness...)
 	}
+	measured.P50, measured.P99 = percentile(latencies, 50).Seconds(), percentile(latencies, 99).Seconds()
+	measured.LateP99 = percentile(lateness, 99).Seconds()
+	return measured
+}
+
+// timeWindow lets a running load go through the lead-in and the window, and then tells it to stop.
+func (r *run) timeWindow() result {
+	r.pause(leadIn, r.maxBytes/8)
+	before := r.counters()
+	r.timing.Store(true)
+	r.pause(r.window, r.maxBytes)
+	r.timing.Store(false)
+	after := r.counters()
+	r.stopping.Store(true)
+	return r.between(before, after)
+}
+
+func (r *run) between(before, after counters) result {
 	records := after.records - before.records
 	return result{
 		Seconds:   (after.time - before.time).Seconds(),
@@ -90,9 +107,6 @@ func (r *run) measure(ctx context.Context) result {
 		Bytes:     records * int64(r.recordBytes),
 		BrokerCPU: (after.brokerCPU - before.brokerCPU).Seconds(),
 		ClientCPU: (after.clientCPU - before.clientCPU).Seconds(),
-		P50:       percentile(latencies, 50).Seconds(),
-		P99:       percentile(latencies, 99).Seconds(),
-		LateP99:   percentile(lateness, 99).Seconds(),
 	}
 }
 
@@ -109,12 +123,12 @@ func (r *run) waitForBacklog(records int64) {
 		<-r.progress
 	}
 	// Pass the signal on to any other producer that waits.
-	r.signalProgress()
+	signal(r.progress)
 }
 
-func (r *run) signalProgress() {
+func signal(channel chan struct{}) {
 	select {
-	case r.progress <- struct{}{}:
+	case channel <- struct{}{}:
 	default:
 	}
 }

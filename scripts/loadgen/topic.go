@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -34,32 +35,41 @@ func newClient(o options, more ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// createTopic keeps trying while the cluster starts.
-func createTopic(ctx context.Context, o options, client *kgo.Client) {
-	for {
-		_, err := kadm.NewClient(client).CreateTopic(ctx, int32(o.partitions), replicas, o.topicConfig, o.topic)
-		if err == nil {
-			return
-		}
-		// Until all three brokers have registered, there are too few for the replicas.
-		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable && refusal != kerr.InvalidReplicationFactor {
-			check("creating the topic", err)
+// insist repeats an attempt for as long as it fails in a way that may pass, or with an error that is excused.
+func insist(doing string, attempt func() error, excused ...*kerr.Error) {
+	for err := attempt(); err != nil; err = attempt() {
+		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable && !slices.Contains(excused, refusal) {
+			check(doing, err)
 		}
 		time.Sleep(retryDelay)
 	}
 }
 
+// createTopic keeps trying while the cluster starts. Until all three brokers have registered, there are too few.
+func createTopic(ctx context.Context, o options, client *kgo.Client) (id kadm.TopicID) {
+	insist("creating the topic", func() error {
+		created, err := kadm.NewClient(client).CreateTopic(ctx, int32(o.partitions), replicas, o.topicConfig, o.topic)
+		id = created.ID
+		return err
+	}, kerr.InvalidReplicationFactor)
+	return id
+}
+
+// endOffsets returns their sum.
+func endOffsets(ctx context.Context, o options, client *kgo.Client) (sum int64, err error) {
+	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, o.topic)
+	ends.Each(func(end kadm.ListedOffset) { sum += end.Offset })
+	return sum, errors.Join(err, ends.Error())
+}
+
 // deleteTopic first checks that the topic holds just the records that were sent.
 func deleteTopic(ctx context.Context, o options, client *kgo.Client, sent int64) {
-	admin := kadm.NewClient(client)
-	ends, err := admin.ListEndOffsets(ctx, o.topic)
-	check("listing offsets", errors.Join(err, ends.Error()))
-	var stored int64
-	ends.Each(func(end kadm.ListedOffset) { stored += end.Offset })
+	stored, err := endOffsets(ctx, o, client)
+	check("listing offsets", err)
 	if stored != sent {
 		log.Fatalf("%d records were sent, but the topic holds %d", sent, stored)
 	}
-	_, err = admin.DeleteTopic(ctx, o.topic)
+	_, err = kadm.NewClient(client).DeleteTopic(ctx, o.topic)
 	check("deleting the topic", err)
 }
 
