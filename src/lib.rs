@@ -19,6 +19,7 @@ mod config;
 mod groups;
 mod handovers;
 mod log_starts;
+pub mod logging;
 mod node;
 mod peer;
 mod repair;

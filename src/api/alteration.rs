@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::repeats::Repeats;
-use super::{admin, resource};
+use super::{admin, loggers, resource};
 use crate::broker::Broker;
 use crate::config::{Kind, Source, items};
 
@@ -55,6 +55,9 @@ impl Alteration<'_> {
     /// Works out the new configs from the old, and starts over if someone else changes those first.
     async fn make(&self, broker: &Broker, validate_only: bool, deadline: Instant) -> Result<(), Failure> {
         let (kind, name) = self.resource;
+        if kind == resource::BROKER_LOGGER {
+            return loggers::alter(broker, self, validate_only);
+        }
         if kind == resource::TOPIC && name.is_empty() {
             let why = "Name a topic. The defaults of topics are configs of the brokers.";
             return Err(Failure::new(ResponseError::InvalidRequest, why));

@@ -9,8 +9,8 @@ use logboom_raft::cluster::{self, ConfigScope, Configs, MIN_ISR};
 use rustc_hash::FxHashSet;
 
 use super::failure::Failure;
-use super::resource::scope;
-use super::{Context, text};
+use super::resource::{BROKER_LOGGER, scope};
+use super::{Context, loggers, text};
 use crate::broker::Broker;
 use crate::config::{Kind, SETTINGS, Setting, Source, Value};
 
@@ -46,6 +46,9 @@ fn describe(
     image: &Image,
     asked: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+    if asked.resource_type == BROKER_LOGGER {
+        return loggers::describe(broker, &asked.resource_name);
+    }
     let of_broker = SETTINGS.iter().filter_map(|setting| Some((setting, setting.broker?)));
     Ok(match scope(image, asked.resource_type, &asked.resource_name)? {
         ConfigScope::Topic(id) => {

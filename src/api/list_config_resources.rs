@@ -22,7 +22,9 @@ pub async fn handle(context: &Context, request: ListConfigResourcesRequest) -> L
     let resources = TYPES.into_iter().filter(|kind| asked.is_empty() || asked.contains(kind)).flat_map(|kind| {
         let names = match kind {
             GROUP => image.configured_groups().map(text).collect(),
-            BROKER => image.brokers.values().filter(|broker| !broker.fenced).map(|broker| text(broker.id)).collect(),
+            BROKER | BROKER_LOGGER => {
+                image.brokers.values().filter(|broker| !broker.fenced).map(|broker| text(broker.id)).collect()
+            }
             TOPIC => image.topics().map(|topic| text(&topic.name)).collect(),
             _ => Vec::new(),
         };

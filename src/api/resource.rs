@@ -33,7 +33,7 @@ pub fn scope(image: &Image, resource_type: i8, name: &str) -> Result<ConfigScope
         }
         GROUP if (1..=MAX_GROUP_BYTES).contains(&name.len()) => Ok(ConfigScope::Group(name.to_owned())),
         GROUP => Err(invalid(format!("A group's name must have from 1 to {MAX_GROUP_BYTES} bytes."))),
-        other => Err(invalid(format!("Only topics, brokers and groups have configs, not resources of type {other}."))),
+        other => Err(invalid(format!("Resources of type {other} have no configs here."))),
     }
 }
 

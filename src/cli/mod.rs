@@ -31,13 +31,12 @@ mod storage;
 mod topics;
 mod transactions;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 /// A replacement for Apache Kafka in one binary.
 #[derive(Parser)]
@@ -130,9 +129,7 @@ pub fn main() -> ExitCode {
     let exit_status =
         if words.get(1).is_some_and(|word| word == "chaos") { chaos::exit_status } else { common::exit_status };
     exit_status(common::parse(words).and_then(|Cli { command }| {
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(command.log_filter()));
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
-        logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+        logboom::logging::start(command.log_filter());
         command.run()
     }))
 }

@@ -15,6 +15,7 @@ pub enum Source {
     Cluster = 3,
     File = 4,
     Default = 5,
+    Logger = 6,
     Group = 8,
 }
 

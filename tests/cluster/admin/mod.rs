@@ -15,6 +15,7 @@ use crate::configs::{Operation, alter};
 use crate::harness::*;
 
 const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
 const GROUP: i8 = 32;
 
 async fn change(

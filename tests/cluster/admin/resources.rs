@@ -2,10 +2,11 @@
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ListConfigResourcesRequest;
+use logboom::chaos::workload::records::Sequence;
 use logboom_client::Connection;
 use logboom_client::env::Env;
 
-use super::{BROKER, GROUP, change, set};
+use super::{BROKER, BROKER_LOGGER, GROUP, change, set};
 use crate::configs::{Operation, TOPIC, describe, replace, setting};
 use crate::harness::*;
 
@@ -36,6 +37,9 @@ async fn a_bad_change_gets_kafkas_code() {
         ((BROKER, "1"), ("log.dirs", "elsewhere"), InvalidRequest),
         ((BROKER, "1"), ("log.retention.ms", "soon"), InvalidRequest),
         ((BROKER, "1"), ("min.insync.replicas", "1"), InvalidConfig),
+        ((BROKER_LOGGER, "1"), ("no.such.logger", "INFO"), InvalidConfig),
+        ((BROKER_LOGGER, "1"), ("root", "LOUD"), InvalidConfig),
+        ((BROKER_LOGGER, "2"), ("root", "INFO"), InvalidRequest),
         ((BROKER, ""), ("broker.session.timeout.ms", "10000"), InvalidRequest),
         ((BROKER, ""), ("leader.replication.throttled.rate", "-1"), InvalidRequest),
     ] {
@@ -112,4 +116,30 @@ async fn a_setting_that_only_kafka_needs_is_taken_but_its_value_is_not_kept() {
     let entry = configs.iter().find(|it| *it.name == *"ssl.key.password").unwrap();
     assert_eq!((&entry.value, entry.is_sensitive, entry.config_source), (&None, true, 2));
     assert!(!cluster.node(1).process().log().contains("hush"));
+}
+
+#[tokio::test]
+async fn the_log_level_changes_without_a_restart() {
+    let mut cluster = Cluster::start(1, &[]).await;
+    let connection = cluster.connect().await;
+    for (level, topic) in [("WARN", "unsaid"), ("INFO", "announced")] {
+        set(&connection, (BROKER_LOGGER, "1"), "root", level).await;
+        assert_eq!(setting(&connection, BROKER_LOGGER, "1", "root").await, (level.into(), 6));
+        cluster.create(logboom_client::NewTopic::new(topic)).await;
+    }
+    cluster.node(1).process().logs(&["topic announced was created"]).await;
+    assert!(!cluster.node(1).process().log().contains("unsaid"));
+}
+
+#[tokio::test]
+async fn a_producer_is_forgotten_once_its_expiry_is_lowered() {
+    let cluster = Cluster::start(1, &["log.retention.check.interval.ms=50"]).await;
+    let partition = cluster.topic(|topic| topic).await;
+    let first = init_producer_id(&cluster.client()).await.unwrap();
+    partition.write(sequenced(first, &["a"])).await;
+    let after_a_gap = sequenced(Sequence { first: 7, ..first }, &["b"]);
+    assert_eq!(error(partition.produce(after_a_gap.clone()).await.error_code), Some(OutOfOrderSequenceNumber));
+    set(&partition.connection, (BROKER, ""), "producer.id.expiration.ms", "1").await;
+    let is_taken = async || (partition.produce(after_a_gap.clone()).await.error_code == 0).then_some(());
+    eventually("the producer may start anywhere", is_taken).await;
 }
