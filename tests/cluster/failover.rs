@@ -34,11 +34,13 @@ impl Loaded {
         let mut workload = Workload::new(Env::real(), cluster.addresses(), REST);
         for partition in &partitions {
             let produce = Role::Produce { acks, max_value_bytes: 200 };
-            for role in [produce.clone(), produce, Role::Tail, Role::ListEnd] {
+            for role in
+                [produce.clone(), produce, Role::Tail(logboom_client::Isolation::ReadUncommitted), Role::ListEnd]
+            {
                 workload.add(partition, role);
             }
         }
-        workload.add(&partitions[0], Role::Consume { group: "readers", assignor: Assignor::Range });
+        workload.add(&partitions[0], Role::Consume { group: "readers", assignor: Assignor::Range, migrates: false });
         for group in GROUPS {
             workload.add(&partitions[0], Role::Commit { group, joins: group == GROUPS[0] });
             workload.add(&partitions[0], Role::FetchOffset { group });

@@ -9,8 +9,8 @@ use futures::future::try_join_all;
 use kafka_protocol::ResponseError::InvalidPartitions;
 use logboom::chaos::check;
 use logboom::chaos::history::Topic;
-use logboom::chaos::workload::{Role, Workload, create, place};
-use logboom_client::{Acks, NewTopic, TopicPartition};
+use logboom::chaos::workload::{Role, Workload, create, mixed_topics, place};
+use logboom_client::{Acks, Isolation, NewTopic, TopicPartition};
 use logboom_raft::NodeId;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -31,7 +31,8 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
     let rng = &mut StdRng::seed_from_u64(world.setup.seed ^ u64::from_be_bytes(*b"scenario"));
     let mut nemesis = Nemesis::new(world.clone());
     let (topics, declarations): (Vec<_>, Vec<_>) = topics(&world, &nemesis, rng).into_iter().unzip();
-    let created = try_join_all(topics.into_iter().map(|topic| world.create(topic)));
+    let mixed = mixed_topics().map(|topic| topic.replicas(copies(&world)));
+    let created = try_join_all(topics.into_iter().chain(mixed).map(|topic| world.create(topic)));
     tokio::join!(biased; nemesis.hinder_forming(), created).1?;
 
     world.heal().await?;
@@ -100,10 +101,14 @@ fn workload(world: &World, topics: Vec<Topic>, rng: &mut StdRng) -> Workload {
             workload.add_mix(&first.topic, 2, max_value_bytes);
         } else {
             workload.add(&first, Role::Produce { acks: Acks::All, max_value_bytes });
-            workload.add(&first, Role::Tail);
+            workload.add(&first, Role::Tail(Isolation::ReadUncommitted));
         }
     }
     workload.add(&TopicPartition::new("reused", 0), Role::Recreate);
+    workload.add_transactions_and_compaction();
+    if rng.random() {
+        workload.add(&TopicPartition::new("trimmed", 0), Role::Prune);
+    }
     workload
 }
 

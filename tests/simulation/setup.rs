@@ -146,7 +146,12 @@ impl Setup {
             ("log.scrub.bytes.per.second", "1000000000"),
             // A broker whose clock has jumped back would refuse every record.
             ("log.message.timestamp.after.max.ms", &i64::MAX.to_string()),
+            ("log.cleaner.backoff.ms", "300"),
             ("group.initial.rebalance.delay.ms", "0"),
+            ("group.consumer.min.session.timeout.ms", "6000"),
+            ("group.consumer.session.timeout.ms", "6000"),
+            ("group.consumer.min.heartbeat.interval.ms", "500"),
+            ("group.consumer.heartbeat.interval.ms", "500"),
         ]
         .map(|(key, value)| (key.to_owned(), value.to_owned()));
         let mut config = Config::new(Properties::from_iter(properties)).unwrap();

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::compaction;
 use super::log::{Log, Witness};
 use crate::chaos::history::{
-    Call, Commit, History, Isolation, Name, Op, Outcome, Partition, Produce, Topic, Transaction, Value,
+    Call, Commit, History, Isolation, Name, Op, Outcome, Partition, Produce, Record, Topic, Transaction, Value,
 };
 
 /// A group, a topic, a partition's index and an offset.
@@ -16,6 +17,8 @@ pub struct Index<'h> {
     pub history: &'h History,
     pub logs: BTreeMap<&'h Partition, Log<'h>>,
     pub transactions: BTreeMap<Transaction, Fate<'h>>,
+    /// For each compacted partition, the records that no compaction may remove.
+    pub live: BTreeMap<&'h Partition, Vec<Record>>,
     /// Every commit of an offset, whichever incarnation of the topic it was meant for.
     commits: BTreeMap<CommittedOffset<'h>, Vec<(&'h Call, &'h Commit)>>,
     /// The place of each value's call in the history, and its own place in that call.
@@ -65,8 +68,8 @@ impl<'h> Fate<'h> {
 
 impl<'h> Index<'h> {
     pub fn new(history: &'h History) -> Index<'h> {
-        let (logs, transactions, commits, sends, reused) = Default::default();
-        let mut index = Index { history, logs, transactions, commits, sends, reused };
+        let (logs, transactions, live, commits, sends, reused) = Default::default();
+        let mut index = Index { history, logs, transactions, live, commits, sends, reused };
         let mut deletions = BTreeMap::new();
         for (place, call) in (0..).zip(&history.calls) {
             index.add(place, call);
@@ -85,6 +88,8 @@ impl<'h> Index<'h> {
             log.digest();
         }
         index.find_shown_transactions();
+        let compacted = index.logs.values().filter(|log| log.topic.compacted);
+        index.live = compacted.map(|log| (log.partition, compaction::replay(&index, &log.known))).collect();
         index
     }
 

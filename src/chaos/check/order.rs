@@ -47,7 +47,7 @@ pub fn reads(index: &Index, invariant: &mut Invariant) {
                     *position = poll.from.map(|from| (from, call)).or(*position);
                     for record in &poll.records {
                         let step = position.replace((record.offset + 1, call)).and_then(|(expected, before)| {
-                            Some(misstep(log, poll.isolation, expected, record.offset)?.with(before).with(call))
+                            Some(misstep(index, log, poll.isolation, expected, record.offset)?.with(before).with(call))
                         });
                         invariant.refute(step);
                     }
@@ -55,23 +55,21 @@ pub fn reads(index: &Index, invariant: &mut Invariant) {
                 _ => {}
             }
         }
-        groups_skip_nothing(log, invariant);
+        groups_skip_nothing(index, log, invariant);
     }
     // Even a log that may have been cut back is in order.
     for log in index.logs.values() {
         for &read in &log.finals {
             let wrong = read.records.windows(2).find(|pair| pair[0].offset >= pair[1].offset);
-            invariant.refute(
-                wrong.and_then(|pair| {
-                    Some(misstep(log, read.isolation, pair[0].offset + 1, pair[1].offset)?.with(read))
-                }),
-            );
+            invariant.refute(wrong.and_then(|pair| {
+                Some(misstep(index, log, read.isolation, pair[0].offset + 1, pair[1].offset)?.with(read))
+            }));
         }
     }
 }
 
 /// A group may read a record again, but between them its members must read every one.
-fn groups_skip_nothing(log: &Log, invariant: &mut Invariant) {
+fn groups_skip_nothing(index: &Index, log: &Log, invariant: &mut Invariant) {
     let polls = log.polls().filter_map(|(call, poll)| {
         Some((poll.group.as_ref()?, poll.records.first()?.offset, poll.records.last()?.offset, call, poll.isolation))
     });
@@ -80,7 +78,7 @@ fn groups_skip_nothing(log: &Log, invariant: &mut Invariant) {
     let mut reached = BTreeMap::<&Name, (i64, &Call)>::new();
     for (group, first, last, call, isolation) in polls {
         let (expected, before) = reached.entry(group).or_insert((first, call));
-        let skip = misstep(log, isolation, *expected, first.max(*expected));
+        let skip = misstep(index, log, isolation, *expected, first.max(*expected));
         invariant.refute(skip.map(|violation| violation.with(*before).with(call)));
         if last >= *expected {
             (*expected, *before) = (last + 1, call);
@@ -89,7 +87,7 @@ fn groups_skip_nothing(log: &Log, invariant: &mut Invariant) {
 }
 
 /// What is wrong with getting the record at `offset`, for a reader that has come as far as `expected`.
-fn misstep(log: &Log, isolation: Isolation, expected: i64, offset: i64) -> Option<Violation> {
+fn misstep(index: &Index, log: &Log, isolation: Isolation, expected: i64, offset: i64) -> Option<Violation> {
     let partition = log.partition;
     if offset <= expected {
         let summary = || format!("{partition}: a reader had reached offset {expected}, and was given {offset}");
@@ -98,7 +96,9 @@ fn misstep(log: &Log, isolation: Isolation, expected: i64, offset: i64) -> Optio
     // Whatever retention has taken from any replica may have been gone from the leader then.
     let start = log.finals.iter().map(|read| read.log_start).fold(expected, i64::max);
     let last = log.final_read(isolation)?;
-    let skipped = from_offset(last, start).first().filter(|record| record.offset < offset)?;
+    let mut passed = from_offset(last, start).iter().take_while(|record| record.offset < offset);
+    // The replica that was read may have compacted further than the one that gave the final read.
+    let skipped = passed.find(|record| !log.topic.compacted || index.live[partition].binary_search(record).is_ok())?;
     let summary = format!("{partition}: a reader skipped offset {}, and was given {offset}", skipped.offset);
     Some(Violation::new(summary).with(last))
 }
@@ -169,6 +169,16 @@ mod tests {
         written().poll("c", &LOG[..1]).poll("c", &LOG[2..]).ends(LOG).breaks("read-order");
         written().poll("c", &[LOG[0], LOG[2]]).ends(LOG).breaks("read-order");
         written().poll("c", &LOG[1..]).edit_poll(|poll| poll.from = Some(0)).ends(LOG).breaks("read-order");
+    }
+
+    #[test]
+    fn a_consumer_of_a_compacted_topic_may_cross_only_what_was_overwritten() {
+        let keyed = |example: Example, key| example.edit_send(|sent| sent.key = Some(key));
+        let first = keyed(Example::default().topic(|it| it.compacted = true).send("p", 1, At(0)), 7);
+        let all = keyed(keyed(first.send("p", 2, At(1)), 8).send("p", 3, At(5)), 7);
+        let read = |records| all.poll("c", records).edit_poll(|poll| poll.from = Some(0)).ends(LOG);
+        read(&LOG[1..]).is_legal();
+        read(&LOG[2..]).breaks("read-order");
     }
 
     #[test]

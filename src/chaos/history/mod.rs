@@ -126,6 +126,15 @@ pub enum Isolation {
     ReadCommitted,
 }
 
+impl From<logboom_client::Isolation> for Isolation {
+    fn from(isolation: logboom_client::Isolation) -> Isolation {
+        match isolation {
+            logboom_client::Isolation::ReadUncommitted => Isolation::ReadUncommitted,
+            logboom_client::Isolation::ReadCommitted => Isolation::ReadCommitted,
+        }
+    }
+}
+
 /// A whole partition, read after the faults are healed and the last write has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

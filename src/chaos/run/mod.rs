@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use logboom_client::admin::Resource;
 use logboom_client::env::Env;
-use logboom_client::{Admin, Client, ClientConfig, NewTopic, Position, TopicPartition};
+use logboom_client::{Acks, Admin, Client, ClientConfig, Isolation, NewTopic, Position, TopicPartition};
 use logboom_raft::NodeId;
 use logboom_raft::cluster::MIN_ISR;
 use parking_lot::Mutex;
@@ -26,11 +26,11 @@ use story::Story;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::history::{Demand, Fact, Micros};
+use super::history::{Demand, Fact, Micros, Topic};
 use super::local::{Cluster, View, Watcher};
 use super::report::Report;
 use super::scenario::{Fault, Scenario, Verb};
-use super::workload::Workload;
+use super::workload::{Role, Workload, mixed_topics};
 use super::{History, check};
 
 /// The load's topic.
@@ -42,7 +42,7 @@ pub const MAX_RECOVERY: Duration = Duration::from_secs(60);
 /// The run has failed already, and only looks for more to tell.
 const MAX_WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const REPLICAS: i32 = 3;
-/// Whatever the nodes are set to, the load's topic takes its records and keeps them as they were sent.
+/// Whatever the nodes are set to, the load's topics take their records and keep them as they were sent.
 const TOPIC_SETTINGS: [(&str, &str); 9] = [
     ("cleanup.policy", "delete"),
     ("compression.type", "producer"),
@@ -55,8 +55,8 @@ const TOPIC_SETTINGS: [(&str, &str); 9] = [
     // The least that is allowed, so that faults meet segments that roll.
     ("segment.bytes", "1048576"),
 ];
-/// Named after the topic, to keep out of the way of the user's own.
-const GROUPS: [&str; 3] = ["logboom-chaos-readers", "logboom-chaos-joined", "logboom-chaos-assigned"];
+/// Its records are deleted soon after they are written.
+const PRUNED: &str = "logboom-chaos-pruned";
 /// By default a scrub takes a day to find what no reader comes across.
 const HASTY_SCRUB: [&str; 2] = ["log.scrub.interval.ms=5000", "log.scrub.bytes.per.second=268435456"];
 const MAX_VALUE_BYTES: u32 = 200;
@@ -91,10 +91,15 @@ impl Run {
         }
         timeout(MAX_RECOVERY, cluster.start()).await.context("the cluster did not form")??;
         if self.has_load() {
-            let topic = NewTopic::new(TOPIC).partitions(PARTITIONS).replicas(cluster.size().min(REPLICAS) as i16);
             let client = Client::new(ClientConfig::new(cluster.addresses.clone()));
-            let topic = TOPIC_SETTINGS.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
-            client.create_topic(topic).await.context("cannot make a topic")?;
+            let plain = [NewTopic::new(TOPIC).partitions(PARTITIONS), NewTopic::new(PRUNED).partitions(1)];
+            for topic in plain.into_iter().chain(mixed_topics()) {
+                let mut topic = topic.replicas(cluster.size().min(REPLICAS) as i16);
+                for (name, value) in TOPIC_SETTINGS {
+                    topic.configs.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+                }
+                client.create_topic(topic).await.context("cannot make a topic")?;
+            }
             cluster.own_topics.push(TOPIC.to_owned());
         }
         Ok(())
@@ -111,7 +116,13 @@ impl Run {
         let story = Mutex::new(Story::begin(self.say, self.has_load()));
         if self.has_load() {
             workload.limit_rate(self.records_per_second);
-            workload.add_mix_in_groups(TOPIC, PARTITIONS, MAX_VALUE_BYTES, GROUPS);
+            workload.add_mix(TOPIC, PARTITIONS, MAX_VALUE_BYTES);
+            workload.add_transactions_and_compaction();
+            workload.declare(Topic::new(PRUNED));
+            let produce = Role::Produce { acks: Acks::All, max_value_bytes: MAX_VALUE_BYTES };
+            for role in [produce, Role::Tail(Isolation::ReadUncommitted), Role::Prune] {
+                workload.add(&TopicPartition::new(PRUNED, 0), role);
+            }
         }
         let mut stage = Stage { run: self, cluster, watcher: &watcher, workload: &workload, story: &story };
         let watching = async {

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::OffsetOutOfRange;
+use logboom_client::consumer::GroupProtocol;
 use logboom_client::{Acks, Client, Error, ProduceError, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -47,16 +49,25 @@ impl Actor {
         match *role {
             Role::Produce { acks, max_value_bytes } => self.produce(acks, acks == Acks::All, max_value_bytes).await?,
             Role::ProducePlain { acks, max_value_bytes } => self.produce(acks, false, max_value_bytes).await?,
-            Role::Tail => self.tail().await?,
+            Role::Overwrite => self.overwrite().await?,
+            Role::Transact { ref also, group } => self.transact(also, group).await?,
+            Role::Copy { group, ref to } => self.copy(group, to).await?,
+            Role::Tail(isolation) => self.tail(isolation).await?,
+            Role::TailAt => {
+                let next = AtomicI64::new(0);
+                self.keep_asking(role, || self.read_on(&next)).await?;
+            }
             Role::Reread => self.reread().await?,
-            Role::Consume { group, assignor } => self.consume(group, assignor).await?,
+            Role::Consume { group, assignor, migrates } => self.consume(group, assignor, migrates).await?,
             Role::ListEnd | Role::ListEndAt => self.keep_asking(role, || self.list_end(&self.hasty)).await?,
             Role::Commit { group, joins } => self.keep_committing(group, joins).await?,
-            Role::Zombie { group } => self.haunt(group).await?,
+            Role::Zombie { group, protocol: GroupProtocol::Classic } => self.haunt(group).await?,
+            Role::Zombie { group, protocol: GroupProtocol::Consumer } => self.haunt_with_heartbeats(group).await?,
             Role::FetchOffset { group } | Role::FetchOffsetAt { group } => {
                 self.keep_asking(role, || self.fetch_offset(&self.hasty, group)).await?;
             }
             Role::Recreate => self.recreate().await?,
+            Role::Prune => self.prune().await?,
         }
         Ok(())
     }
@@ -67,7 +78,9 @@ impl Actor {
         let Some(topic) = notebook.history.topic(&self.partition.topic) else { return false };
         match error {
             ProduceError::Failed(Error::Protocol(_) | Error::Batch(_)) => false,
-            ProduceError::Failed(error) if error.code() == Some(OffsetOutOfRange) => topic.may_lose || topic.expires(),
+            ProduceError::Failed(error) if error.code() == Some(OffsetOutOfRange) => {
+                topic.may_lose || topic.expires() || notebook.pruned.contains(&self.target)
+            }
             _ => topic.may_lose,
         }
     }
@@ -86,6 +99,11 @@ impl Actor {
             }
         }
         Ok(())
+    }
+
+    /// The same client, turned to another partition.
+    pub fn on(&self, target: &TopicPartition) -> Actor {
+        Actor { target: target.clone(), partition: target.into(), ..self.clone() }
     }
 
     /// Rests, and says whether to go on.

@@ -13,8 +13,8 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use logboom_client::config::Backoff;
 use logboom_client::env::{Env, Listener, Network, Stream};
 use logboom_client::{
-    Acks, Address, Client, ClientConfig, Error, Leader, NewTopic, Position, ProduceError, Producer, ProducerConfig,
-    ProducerRecord, TopicPartition, text,
+    Acks, Address, Client, ClientConfig, Error, Isolation, Leader, NewTopic, Position, ProduceError, Producer,
+    ProducerConfig, ProducerRecord, TopicPartition, text,
 };
 use uuid::Uuid;
 
@@ -123,11 +123,11 @@ pub async fn produce(client: &Client, leader: &Leader, partition: &TopicPartitio
 pub async fn read_all(client: &Client, partition: &TopicPartition) -> Result<Vec<Record>, Error> {
     let start = client.list_offset(partition, Position::Earliest).await?;
     let end = client.list_offset(partition, Position::Latest).await?;
-    let mut log: Vec<Record> = Vec::new();
-    while let next = log.last().map_or(start, |last| last.offset + 1)
-        && next < end
-    {
-        log.extend(Fetch::from(next).ask(client, partition).await?.records);
+    let (mut log, mut next) = (Vec::new(), start);
+    while next < end {
+        let fetched = Fetch::from(next).ask(client, partition).await?;
+        log.extend(fetched.records);
+        next = fetched.next;
     }
     Ok(log)
 }
@@ -138,6 +138,7 @@ pub struct Fetch {
     pub offset: i64,
     pub max_bytes: i32,
     pub max_wait: Duration,
+    pub isolation: Isolation,
     /// Whichever topic has the name, unless this is given.
     pub topic_id: Option<Uuid>,
 }
@@ -147,11 +148,13 @@ pub struct Fetched {
     pub records: Vec<Record>,
     /// The size of their batches.
     pub bytes: u64,
+    /// Where to go on. Markers, aborted records and compaction may put it past the last record.
+    pub next: i64,
 }
 
 impl From<i64> for Fetch {
     fn from(offset: i64) -> Fetch {
-        Fetch { offset, max_bytes: 1 << 20, max_wait: LONG_POLL, topic_id: None }
+        Fetch { offset, max_bytes: 1 << 20, max_wait: LONG_POLL, isolation: Isolation::ReadUncommitted, topic_id: None }
     }
 }
 
@@ -168,18 +171,24 @@ impl Fetch {
             let request = FetchRequest::default()
                 .with_max_wait_ms(self.max_wait.as_millis() as i32)
                 .with_min_bytes(1)
+                .with_isolation_level(self.isolation as i8)
                 .with_topics(vec![topic.with_partitions(vec![wanted])]);
             let reply = client.ask(&leader.connection, &request).await?;
             Error::check(reply.error_code, None)?;
             let read = only(only(reply.responses)?.partitions)?;
-            Error::check(read.error_code, None).map(|()| read.records.unwrap_or_default())
+            Error::check(read.error_code, None).map(|()| read)
         };
-        let batches = client.retrying(attempt).await?;
+        let read = client.retrying(attempt).await?;
+        let aborted =
+            read.aborted_transactions.iter().flatten().map(|it| (it.producer_id.0, it.first_offset)).collect();
+        let batches = read.records.unwrap_or_default();
+        let next =
+            records::batches(batches.clone()).last().and_then(|last| records::end_of(&last)).unwrap_or(self.offset);
         let bytes = records::batches(batches.clone()).map(|batch| batch.len() as u64).sum();
-        let mut records = records::decode(batches)?;
+        let mut records = records::delivered(records::decode(batches)?, aborted);
         // The first batch comes whole, even if the offset lies inside it.
         records.drain(..records.iter().take_while(|record| record.offset < self.offset).count());
-        Ok(Fetched { records, bytes })
+        Ok(Fetched { records, bytes, next })
     }
 }
 

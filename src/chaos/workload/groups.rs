@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use kafka_protocol::ResponseError::{IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId};
+use kafka_protocol::ResponseError::{
+    FencedMemberEpoch, IllegalGeneration, MemberIdRequired, RebalanceInProgress, StaleMemberEpoch, UnknownMemberId,
+};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{JoinGroupRequest, SyncGroupRequest};
@@ -16,7 +18,7 @@ use crate::chaos::history::{Commit, Op};
 /// The least that a coordinator allows by default.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 /// A member that has not joined again by then is expelled.
-const REBALANCE_TIMEOUT_MS: i32 = 1000;
+pub const REBALANCE_TIMEOUT_MS: i32 = 1000;
 /// The longest that a zombie's group stays in one generation.
 const GENERATION: Duration = Duration::from_millis(400);
 
@@ -39,13 +41,7 @@ impl Actor {
     }
 
     pub async fn haunt(&self, group: &str) -> Result<(), Error> {
-        // A group without offsets may be forgotten, and would then count its generations from the start again.
-        while !self.try_commit(&Member::outside(group)).await? {}
-        let mut members = ["a", "b"].map(|letter| {
-            // With routes of its own, a member can still believe in a coordinator that the other has seen replaced.
-            let hasty = Client::with_env(self.hasty.config().clone(), self.hasty.env().clone());
-            (Actor { name: format!("{}{letter}", self.name).into(), hasty, ..self.clone() }, Member::outside(group))
-        });
+        let mut members = self.twins(group).await?.map(|actor| (actor, Member::outside(group)));
         while self.goes_on() {
             let before = members.clone();
             // Sometimes one of them misses the rebalance, and is expelled.
@@ -60,6 +56,17 @@ impl Actor {
             self.rest_up_to(GENERATION).await;
         }
         Ok(())
+    }
+
+    /// Two clients to be members of one group.
+    pub async fn twins(&self, group: &str) -> Result<[Actor; 2], Error> {
+        // A group without offsets may be forgotten, and would then count its generations from the start again.
+        while !self.try_commit(&Member::outside(group)).await? {}
+        Ok(["a", "b"].map(|letter| {
+            // With routes of its own, a member can still believe in a coordinator that the other has seen replaced.
+            let hasty = Client::with_env(self.hasty.config().clone(), self.hasty.env().clone());
+            Actor { name: format!("{}{letter}", self.name).into(), hasty, ..self.clone() }
+        }))
     }
 
     /// Makes one attempt to commit, and says whether it worked.
@@ -152,6 +159,9 @@ impl Actor {
 }
 
 /// The coordinator does not count the caller as a member now, and has done nothing.
-fn is_fenced(error: &Error) -> bool {
-    matches!(error.code(), Some(UnknownMemberId | IllegalGeneration | RebalanceInProgress))
+pub fn is_fenced(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Some(UnknownMemberId | IllegalGeneration | RebalanceInProgress | FencedMemberEpoch | StaleMemberEpoch)
+    )
 }

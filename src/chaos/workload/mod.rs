@@ -6,7 +6,10 @@
 mod actor;
 mod calls;
 mod groups;
+mod heartbeats;
+mod mix;
 mod notebook;
+mod operator;
 mod producers;
 mod readers;
 pub mod records;
@@ -14,15 +17,16 @@ mod recreate;
 mod replica;
 mod role;
 mod settle;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use actor::Actor;
 pub use calls::{create, place, poll, producer_config, prompt, read_all, write};
-use logboom_client::consumer::Assignor;
 use logboom_client::env::Env;
-use logboom_client::{Acks, Address, Client, ClientConfig, Error, ProduceError, TopicPartition};
+use logboom_client::{Address, Client, ClientConfig, Error, ProduceError, TopicPartition};
+pub use mix::mixed_topics;
 use notebook::Notebook;
 use parking_lot::Mutex;
 pub use role::Role;
@@ -73,41 +77,6 @@ impl Workload {
             let actor = self.actor(role.name(), partition, node);
             self.notebook.lock().enrol(&actor.name, &actor.partition, &role);
             self.clients.spawn(actor.run(role.clone()));
-        }
-    }
-
-    /// Starts clients of every role that needs only a topic that exists.
-    pub fn add_mix(&mut self, topic: &str, partitions: i32, max_value_bytes: u32) {
-        self.add_mix_in_groups(topic, partitions, max_value_bytes, ["readers", "joined", "assigned"]);
-    }
-
-    /// Likewise, with names for the groups of the consumers, of the zombies and of the committer that never joins.
-    pub(crate) fn add_mix_in_groups(
-        &mut self,
-        topic: &str,
-        partitions: i32,
-        max_value_bytes: u32,
-        [readers, joined, assigned]: [&'static str; 3],
-    ) {
-        let produce = Role::Produce { acks: Acks::All, max_value_bytes };
-        let assignor = if self.env.random.next() { Assignor::Range } else { Assignor::CooperativeSticky };
-        let consume = Role::Consume { group: readers, assignor };
-        for index in 0..partitions {
-            let acks = if index % 2 == 0 { Acks::Leader } else { Acks::All };
-            let plain = Role::ProducePlain { acks, max_value_bytes };
-            for role in [produce.clone(), plain, Role::Tail, Role::Reread, Role::ListEndAt, consume.clone()] {
-                self.add(&TopicPartition::new(topic, index), role);
-            }
-        }
-        let first = TopicPartition::new(topic, 0);
-        let groups = [
-            Role::Zombie { group: joined },
-            Role::FetchOffset { group: joined },
-            Role::Commit { group: assigned, joins: false },
-            Role::FetchOffsetAt { group: assigned },
-        ];
-        for role in [Role::ListEnd].into_iter().chain(groups) {
-            self.add(&first, role);
         }
     }
 

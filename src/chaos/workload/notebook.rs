@@ -18,6 +18,10 @@ pub struct Notebook {
     pub committed: BTreeSet<(&'static str, TopicPartition)>,
     /// How many records each group of consumers has polled from each partition.
     pub consumed: BTreeMap<(&'static str, TopicPartition), usize>,
+    /// The partitions that are written in transactions.
+    pub transactional: BTreeSet<TopicPartition>,
+    /// The partitions whose records a client deletes.
+    pub pruned: BTreeSet<TopicPartition>,
     pub pace: Option<Pace>,
     pub stopping: bool,
     pulses: BTreeMap<Name, Pulse>,
@@ -45,6 +49,8 @@ impl Notebook {
             partitions: BTreeMap::new(),
             committed: BTreeSet::new(),
             consumed: BTreeMap::new(),
+            transactional: BTreeSet::new(),
+            pruned: BTreeSet::new(),
             pace: None,
             stopping: false,
             pulses: BTreeMap::new(),
@@ -91,14 +97,23 @@ impl Notebook {
     }
 
     pub fn enrol(&mut self, client: &Name, partition: &Partition, role: &Role) {
-        match *role {
-            Role::Commit { group, .. } | Role::Zombie { group } => {
-                self.committed.insert((group, partition.into()));
-            }
-            Role::Consume { group, .. } => drop(self.consumed.entry((group, partition.into())).or_default()),
+        let own = TopicPartition::from(partition);
+        if let Role::Commit { group, .. } | Role::Zombie { group, .. } | Role::Transact { group, .. } = *role {
+            self.committed.insert((group, own.clone()));
+        }
+        if let Role::Consume { group, .. } | Role::Copy { group, .. } = *role {
+            self.consumed.entry((group, own.clone())).or_default();
+        }
+        match role {
+            Role::Transact { also, .. } => self.transactional.extend(also.iter().chain([&own]).cloned()),
+            Role::Copy { to, .. } => drop(self.transactional.insert(to.clone())),
+            Role::Prune => drop(self.pruned.insert(own.clone())),
             _ => {}
         }
-        self.partitions.entry(partition.into()).or_insert_with(|| partition.clone());
+        for written in &self.transactional {
+            self.partitions.entry(written.clone()).or_insert_with(|| written.into());
+        }
+        self.partitions.entry(own).or_insert_with(|| partition.clone());
         if !role.is_aimed() {
             let (latest, longest_pause) = (Instant::now(), Duration::ZERO);
             self.pulses.insert(client.clone(), Pulse { role: role.clone(), successes: 0, latest, longest_pause });

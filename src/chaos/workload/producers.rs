@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
 use kafka_protocol::ResponseError::{
@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError::{
 };
 use kafka_protocol::messages::InitProducerIdRequest;
 use logboom_client::producer::Delivery;
-use logboom_client::{Acks, Error, Header, ProduceError, Producer, ProducerRecord, text};
+use logboom_client::{Acks, Error, ProduceError, Producer, text};
 use tokio::time::{Instant, sleep_until};
 
 use super::actor::{Actor, Begun};
@@ -27,6 +27,9 @@ const MAX_RECORDS_PER_BATCH: u64 = 4;
 const SPOILED_ONE_IN: u64 = 20;
 /// Far beyond `message.timestamp.after.max.ms`, whatever the clocks have been through.
 const FAR_FUTURE_MS: i64 = 100 * 365 * 24 * 3600 * 1000;
+
+/// Most writes to a compacted topic go to this many keys. The rest have a key of their own, and so stay.
+const HOT_KEYS: u64 = 8;
 
 /// Hands out times to send, so that all producers together keep to a rate.
 pub struct Pace {
@@ -94,6 +97,21 @@ impl Actor {
         }
     }
 
+    pub async fn overwrite(&self) -> Result<(), ProduceError> {
+        let sender = Sender::new(self, Acks::All, true)?;
+        while self.rested().await {
+            let mut sent = Vec::new();
+            for _ in 0..=self.below(MAX_RECORDS_PER_BATCH) {
+                let mut record = self.new_record(100);
+                record.value.take_if(|_| self.below(4) == 0);
+                let (call, deliveries) = sender.send(vec![record]).await?;
+                sent.push(sender.hear(call, deliveries));
+            }
+            try_join_all(sent).await?;
+        }
+        Ok(())
+    }
+
     pub async fn write_once(&self) -> Result<(), ProduceError> {
         let sender = Sender::new(self, Acks::All, true)?;
         let (call, deliveries) = sender.send(vec![self.new_record(8)]).await?;
@@ -151,7 +169,13 @@ impl Actor {
         let env = self.client.env();
         let value = vec![env.random.next(); self.below(max_value_bytes.into()) as usize];
         let mut record = records::record(env.clock.unix_millis(), value);
-        record.key = Some(self.notebook.lock().next_serial().to_string().into());
+        let mut notebook = self.notebook.lock();
+        let serial = notebook.next_serial();
+        if notebook.history.topic(&self.partition.topic).is_some_and(|topic| topic.compacted) {
+            let key = if self.below(5) == 0 { HOT_KEYS + serial } else { self.below(HOT_KEYS) };
+            record.key = Some(Bytes::copy_from_slice(&(key as u32).to_be_bytes()));
+        }
+        record.headers.insert(text("serial"), Some(serial.to_string().into()));
         record.headers.insert(text("producer"), Some(Bytes::copy_from_slice(self.name.as_bytes())));
         record
     }
@@ -162,8 +186,14 @@ impl Actor {
             Acks::Leader => history::Acks::Leader,
             Acks::None => history::Acks::None,
         };
+        self.begin(Op::Produce(Produce { acks, idempotent, ..self.sending(batch) }))
+    }
+
+    /// A batch with a key has one record.
+    pub fn sending(&self, batch: &[Record]) -> Produce {
         let values = batch.iter().map(|record| records::digest(record).value).collect();
-        self.begin(Op::Produce(Produce { acks, idempotent, ..Produce::new(self.partition.clone(), values) }))
+        let key = batch[0].key.as_ref().and_then(|key| key.first_chunk().copied()).map(u32::from_be_bytes);
+        Produce { key, tombstone: batch[0].value.is_none(), ..Produce::new(self.partition.clone(), values) }
     }
 }
 
@@ -179,15 +209,8 @@ impl Sender<'_> {
     async fn send(&self, batch: Vec<Record>) -> Result<(Begun, Vec<Delivery>), ProduceError> {
         let call = self.actor.begin_produce(&batch, self.acks, self.idempotent);
         let (target, mut deliveries) = (&self.actor.target, Vec::new());
-        for record in batch {
-            let headers = record.headers.into_iter().map(|(key, value)| Header { key: key.into_bytes(), value });
-            let sent = ProducerRecord {
-                key: record.key.as_deref().map(Into::into),
-                value: record.value.as_deref().map(Into::into),
-                headers: headers.collect(),
-                ..ProducerRecord::to(&target.topic).partition(target.index).timestamp(record.timestamp)
-            };
-            deliveries.push(self.producer.send(sent).await?);
+        for record in &batch {
+            deliveries.push(self.producer.send(records::to_send(record, target)).await?);
         }
         Ok((call, deliveries))
     }

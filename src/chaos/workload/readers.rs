@@ -1,30 +1,39 @@
 //! The roles that read records and end offsets.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use logboom_client::consumer::{Assignor, OffsetReset, Rebalance};
-use logboom_client::{Client, Consumer, ConsumerConfig, Error, Isolation, Position};
+use logboom_client::consumer::{Assignor, GroupProtocol, OffsetReset, Rebalance, Record};
+use logboom_client::{Client, Consumer, ConsumerConfig, Error, Isolation, Position, TopicPartition};
 use uuid::Uuid;
 
 use super::actor::Actor;
 use super::calls::{Fetch, LONG_POLL};
 use super::groups::SESSION_TIMEOUT;
 use super::records;
-use crate::chaos::history::{self, Op, Poll};
+use crate::chaos::history::{Op, Poll};
 
 /// Rereading is slow and in small pieces, or a long run's history would hold little else.
 const REREAD_REST: Duration = Duration::from_millis(500);
 const REREAD_BYTES: i32 = 16 << 10;
+/// A consumer that migrates leaves after one poll in this many.
+const MIGRATES_ONE_IN: u64 = 25;
 
 impl Actor {
-    pub async fn tail(&self) -> Result<(), Error> {
+    pub async fn tail(&self, isolation: Isolation) -> Result<(), Error> {
         let mut next = self.client.list_offset(&self.target, Position::Earliest).await?;
         while self.rested().await {
-            next = self.read(Fetch::from(next)).await?;
+            next = self.read(&self.client, Fetch { isolation, ..Fetch::from(next) }).await?;
             self.succeeded();
         }
         Ok(())
+    }
+
+    /// Makes one attempt.
+    pub async fn read_on(&self, next: &AtomicI64) -> Result<(), Error> {
+        self.read(&self.hasty, Fetch::from(next.load(Relaxed))).await.map(|end| next.store(end, Relaxed))
     }
 
     /// Reads on from the start until it reaches the end, with a jump now and then so that a long log is sampled.
@@ -38,7 +47,8 @@ impl Actor {
             } else if self.below(4) == 0 {
                 next = start + self.below(end.abs_diff(start)) as i64;
             }
-            next = self.read(Fetch { max_bytes: REREAD_BYTES, ..Fetch::from(next) }).await?;
+            let isolation = self.any_isolation();
+            next = self.read(&self.client, Fetch { max_bytes: REREAD_BYTES, isolation, ..Fetch::from(next) }).await?;
             self.succeeded();
             self.rest_up_to(REREAD_REST).await;
         }
@@ -47,61 +57,65 @@ impl Actor {
 
     /// Reads whatever one incarnation of the topic holds at its start.
     pub async fn peek(&self, topic_id: Uuid) -> Result<(), Error> {
-        self.read(Fetch { topic_id: Some(topic_id), max_wait: Duration::ZERO, ..Fetch::from(0) }).await.map(drop)
+        self.read(&self.client, Fetch { topic_id: Some(topic_id), max_wait: Duration::ZERO, ..Fetch::from(0) })
+            .await
+            .map(drop)
     }
 
     /// Returns the offset to read next.
-    async fn read(&self, fetch: Fetch) -> Result<i64, Error> {
+    async fn read(&self, client: &Client, fetch: Fetch) -> Result<i64, Error> {
         let start = self.now();
-        let records: Vec<_> =
-            fetch.ask(&self.client, &self.target).await?.records.iter().map(records::digest).collect();
-        let Some(last) = records.last().map(|last| last.offset) else { return Ok(fetch.offset) };
-        self.saw(start, Op::Poll(Poll { from: Some(fetch.offset), ..Poll::new(self.partition.clone(), records) }));
-        Ok(last + 1)
+        let fetched = fetch.ask(client, &self.target).await?;
+        if !fetched.records.is_empty() {
+            let poll = Poll::new(self.partition.clone(), fetched.records.iter().map(records::digest).collect());
+            self.saw(start, Op::Poll(Poll { from: Some(fetch.offset), isolation: fetch.isolation.into(), ..poll }));
+        }
+        Ok(fetched.next)
     }
 
-    pub async fn consume(&self, group: &'static str, assignor: Assignor) -> Result<(), Error> {
-        let mut consumer = self.subscribe(group, assignor)?;
-        let consumed = || self.notebook.lock().consumed.get(&(group, self.target.clone())).copied();
-        let mut group_had = consumed();
-        while self.rested().await {
-            let mut polled = BTreeMap::<_, Vec<_>>::new();
-            for record in consumer.poll(LONG_POLL).await? {
-                polled.entry(record.partition.clone()).or_default().push(records::digest_consumed(&record));
+    pub async fn consume(&self, group: &'static str, assignor: Assignor, migrates: bool) -> Result<(), Error> {
+        let mut group_had = self.consumed(group);
+        while self.goes_on() {
+            let group_protocol = if migrates { self.any_protocol() } else { GroupProtocol::Classic };
+            let config = ConsumerConfig { assignors: vec![assignor], group_protocol, ..self.consumer_config(group) };
+            let mut consumer = self.subscribe(config)?;
+            while !(migrates && self.below(MIGRATES_ONE_IN) == 0) {
+                if !self.rested().await {
+                    return Ok(());
+                }
+                let polled = consumer.poll(LONG_POLL).await?;
+                self.saw_polled(&polled, Isolation::ReadUncommitted, Some(group));
+                self.count_consumed(group, &polled);
+                self.succeed_with(group, &mut group_had);
             }
-            for (partition, records) in polled {
-                *self.notebook.lock().consumed.entry((group, (*partition).clone())).or_default() += records.len();
-                let poll = Poll { group: Some(group.into()), ..Poll::new((&*partition).into(), records) };
-                // Timed from now, since a rebalance within the poll came before these records.
-                self.saw(self.now(), Op::Poll(poll));
-            }
-            // Whichever member has the partition, the group must get on with it.
-            let group_has = consumed();
-            if std::mem::replace(&mut group_had, group_has) < group_has {
-                self.succeeded();
-            }
+            // Its last commit fails if it has been expelled.
+            _ = consumer.close().await;
         }
         Ok(())
     }
 
-    fn subscribe(&self, group: &str, assignor: Assignor) -> Result<Consumer, Error> {
-        let config = ConsumerConfig {
+    pub fn any_protocol(&self) -> GroupProtocol {
+        if self.below(2) == 0 { GroupProtocol::Classic } else { GroupProtocol::Consumer }
+    }
+
+    pub fn consumer_config(&self, group: &str) -> ConsumerConfig {
+        ConsumerConfig {
             client: self.client.config().clone(),
             group_id: Some(group.to_owned()),
-            assignors: vec![assignor],
             session_timeout: SESSION_TIMEOUT,
             max_poll_interval: SESSION_TIMEOUT,
             heartbeat_interval: LONG_POLL,
             auto_commit_interval: LONG_POLL,
             auto_offset_reset: Some(OffsetReset::Earliest),
             ..ConsumerConfig::default()
-        };
+        }
+    }
+
+    pub fn subscribe(&self, config: ConsumerConfig) -> Result<Consumer, Error> {
         let (mut consumer, actor) = (Consumer::with_env(config, self.client.env().clone())?, self.clone());
         consumer.set_listener(move |_: &Consumer, change: &Rebalance| {
             if let Rebalance::Assigned(partitions) = change {
-                for partition in partitions {
-                    actor.saw(actor.now(), Op::Seek { partition: partition.into(), offset: None });
-                }
+                actor.saw_seeks(partitions);
             }
             Ok(())
         });
@@ -109,21 +123,56 @@ impl Actor {
         Ok(consumer)
     }
 
-    /// Asks at either isolation level.
+    pub fn saw_seeks(&self, partitions: &[TopicPartition]) {
+        for partition in partitions {
+            self.saw(self.now(), Op::Seek { partition: partition.into(), offset: None });
+        }
+    }
+
+    pub fn saw_polled(&self, polled: &[Record], isolation: Isolation, group: Option<&str>) {
+        let mut by_partition = BTreeMap::<_, Vec<_>>::new();
+        for record in polled {
+            by_partition.entry(&*record.partition).or_default().push(records::digest_consumed(record));
+        }
+        for (partition, records) in by_partition {
+            let poll = Poll::new(partition.into(), records);
+            // Timed from now, since a rebalance within the poll came before these records.
+            self.saw(self.now(), Op::Poll(Poll { group: group.map(Into::into), isolation: isolation.into(), ..poll }));
+        }
+    }
+
+    pub fn count_consumed(&self, group: &'static str, records: &[Record]) {
+        for run in records.chunk_by(|a, b| a.partition == b.partition) {
+            *self.notebook.lock().consumed.entry((group, (*run[0].partition).clone())).or_default() += run.len();
+        }
+    }
+
+    /// How many of this partition's records the group has dealt with.
+    pub fn consumed(&self, group: &'static str) -> usize {
+        self.notebook.lock().consumed[&(group, self.target.clone())]
+    }
+
+    /// Whichever member has the partition, the group must get on with it.
+    pub fn succeed_with(&self, group: &'static str, group_had: &mut usize) {
+        let group_has = self.consumed(group);
+        if std::mem::replace(group_had, group_has) < group_has {
+            self.succeeded();
+        }
+    }
+
     pub async fn list_end(&self, client: &Client) -> Result<(), Error> {
-        let isolation = if self.below(4) == 0 { Isolation::ReadCommitted } else { Isolation::ReadUncommitted };
-        self.end_offset(client, isolation).await.map(drop)
+        self.end_offset(client, self.any_isolation()).await.map(drop)
+    }
+
+    fn any_isolation(&self) -> Isolation {
+        if self.below(2) == 0 { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
     }
 
     pub async fn end_offset(&self, client: &Client, isolation: Isolation) -> Result<i64, Error> {
         let start = self.now();
         let found = client.list_offsets(&[(self.target.clone(), Position::Latest)], isolation).await?;
         let offset = found.into_values().flatten().next().map_or(-1, |found| found.offset);
-        let isolation = match isolation {
-            Isolation::ReadUncommitted => history::Isolation::ReadUncommitted,
-            Isolation::ReadCommitted => history::Isolation::ReadCommitted,
-        };
-        self.saw(start, Op::EndOffset { partition: self.partition.clone(), isolation, offset });
+        self.saw(start, Op::EndOffset { partition: self.partition.clone(), isolation: isolation.into(), offset });
         Ok(offset)
     }
 }

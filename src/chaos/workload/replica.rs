@@ -26,7 +26,7 @@ impl History {
             // A batch at a time, since decoded records are far larger than their digests.
             for batch in records::batches(segment) {
                 match records::decode(batch) {
-                    Ok(batch) => read.records.extend(batch.iter().map(records::digest)),
+                    Ok(batch) => read.records.extend(records::delivered(batch, Vec::new()).iter().map(records::digest)),
                     Err(error) => {
                         let detail = format!("{partition} on node {node}: {name}: {error}");
                         self.facts.push(Fact { at, about: Demand::Readable, holds: false, detail });

@@ -84,12 +84,15 @@ impl Workload {
             replicas = self.demand(Demand::InSync, partition, bound, actor.full_isr()).await;
         }
         self.demand(Demand::Writable, partition, bound, actor.write_once()).await;
-        let read = actor.final_read(bound).await;
-        self.conclude(Demand::Readable, partition, &read);
-        if let Ok(read) = read {
-            self.demand(Demand::NoOpenTransaction, partition, bound, actor.all_stable()).await;
-            let read = FinalRead { replicas: replicas.unwrap_or_default(), ..read };
-            self.notebook.lock().history.final_reads.push(read);
+        self.demand(Demand::NoOpenTransaction, partition, bound, actor.all_stable()).await;
+        let is_transactional = self.notebook.lock().transactional.contains(&actor.target);
+        for isolation in
+            [Isolation::ReadUncommitted].into_iter().chain(is_transactional.then_some(Isolation::ReadCommitted))
+        {
+            let read = actor.final_read(bound, isolation).await;
+            self.conclude(Demand::Readable, partition, &read);
+            let read = read.map(|read| FinalRead { replicas: replicas.take().unwrap_or_default(), ..read });
+            self.notebook.lock().history.final_reads.extend(read);
         }
     }
 
@@ -137,31 +140,36 @@ impl Actor {
     }
 
     /// The bound is on each request, since the log may be of any length.
-    async fn final_read(&self, bound: Duration) -> Result<FinalRead, String> {
-        let end = within(bound, self.end_offset(&self.client, Isolation::ReadUncommitted)).await?;
+    async fn final_read(&self, bound: Duration, isolation: Isolation) -> Result<FinalRead, String> {
+        let end = within(bound, self.end_offset(&self.client, isolation)).await?;
         let mut read = FinalRead::new(self.partition.clone(), 0, Vec::new());
         let mut next = -1;
         while next < end {
-            let (from, fetched) = within(bound, self.fetch_or_start_over(next, end)).await?;
+            let (from, fetched) = within(bound, self.fetch_or_start_over(next, end, isolation)).await?;
             if from != next {
                 read = FinalRead { log_start: from, ..FinalRead::new(read.partition, 0, Vec::new()) };
             }
             read.records.extend(fetched.records.iter().map(records::digest));
             *read.bytes.get_or_insert(0) += fetched.bytes;
-            next = read.records.last().map_or(end, |last| last.offset + 1);
+            next = fetched.next;
         }
-        Ok(FinalRead { at: self.now(), ..read })
+        Ok(FinalRead { at: self.now(), isolation: isolation.into(), ..read })
     }
 
     /// Reads from `from`, or from the log's start if retention has passed it. Says where it read from.
-    async fn fetch_or_start_over(&self, mut from: i64, end: i64) -> Result<(i64, Fetched), Error> {
+    async fn fetch_or_start_over(
+        &self,
+        mut from: i64,
+        end: i64,
+        isolation: Isolation,
+    ) -> Result<(i64, Fetched), Error> {
         loop {
             if from < 0 {
                 from = self.client.list_offset(&self.target, Position::Earliest).await?;
             }
-            match Fetch::from(from).ask(&self.client, &self.target).await {
+            match (Fetch { isolation, ..Fetch::from(from) }).ask(&self.client, &self.target).await {
                 Err(error) if error.code() == Some(OffsetOutOfRange) => from = -1,
-                Ok(fetched) if fetched.records.is_empty() && from < end => {}
+                Ok(fetched) if fetched.next == from && from < end => {}
                 result => return result.map(|fetched| (from, fetched)),
             }
             sleep(PROBE_INTERVAL).await;
