@@ -4,6 +4,7 @@
 //! the batch it names, and reads from the segment's start if the two disagree.
 
 mod files;
+mod first;
 mod index;
 mod reader;
 mod recovery;

@@ -16,11 +16,6 @@ impl Segments {
         Ok(files.filter(|(_, kind)| *kind == Kind::Log).map(|(base, _)| base).collect())
     }
 
-    /// Where the first segment of which any file is left begins. An index that has outlived its `.log` shows a loss.
-    pub async fn find_start(disk: &dyn Disk, dir: &Path) -> io::Result<Offset> {
-        Ok(disk.list(dir).await?.iter().find_map(|name| Kind::parse(name)).map_or(Offset(0), |(base, _)| base))
-    }
-
     /// The base offsets of the segments that have a missing or short file.
     pub async fn incomplete(&self, disk: &dyn Disk) -> io::Result<Vec<Offset>> {
         let mut incomplete = Vec::new();

@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::files::DELETED;
 use super::index::NewEntries;
-use super::{Kind, OpenFiles, ReadError, Segment, SegmentReader, Unsynced};
+use super::{Kind, OpenFiles, ReadError, Segment, SegmentReader, Unsynced, first};
 use crate::disk::{Disk, if_found};
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
@@ -19,6 +19,8 @@ pub struct Segments {
     pub list: Vec<Segment>,
     /// For each of the last few segments, what its files lack.
     pub(super) unwritten: Vec<Unwritten>,
+    /// The segment that is known to be marked as the first.
+    pub(super) marked: Offset,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ pub(super) struct Unwritten {
 
 impl Segments {
     pub fn new(dir: PathBuf, list: Vec<Segment>) -> Segments {
-        Segments { dir, list, unwritten: Vec::new() }
+        Segments { dir, list, unwritten: Vec::new(), marked: Offset(0) }
     }
 
     pub fn append(&mut self, batch: Batch, now: Timestamp, config: &LogConfig) {
@@ -116,6 +118,7 @@ impl Segments {
     /// The files stay as they are until [`Segments::apply_cut`].
     pub async fn cut(&mut self, disk: &dyn Disk, end: Offset) -> Result<Offset, ReadError> {
         self.list.retain(|segment| segment.base < end);
+        self.marked = Offset(0);
         let Some(last) = self.list.last_mut() else { return Ok(end) };
         if last.end > end {
             *last = SegmentReader::open(disk, &self.dir, *last).await?.shortened(end).await?;
@@ -143,7 +146,7 @@ impl Segments {
     pub async fn rename_unlisted(&self, files: &mut OpenFiles, extension: &str) -> io::Result<bool> {
         let mut names = if_found(files.disk.list(&self.dir).await)?.unwrap_or_default();
         let unlisted = |base| self.list.binary_search_by_key(&base, |segment| segment.base).is_err();
-        names.retain(|name| Kind::parse(name).is_some_and(|(base, _)| unlisted(base)));
+        names.retain(|name| Kind::parse(name).map(|(base, _)| base).or(first::parse(name)).is_some_and(unlisted));
         for path in names.iter().map(|name| self.dir.join(name)) {
             files.rename_file(&path, &path.with_added_extension(extension)).await?;
         }

@@ -179,6 +179,7 @@ impl LogWriter {
             dirs::create(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
             self.has_dir = true;
         }
+        self.segments.mark_first(&*files.disk).await?;
         self.segments.write_batches(files).await?;
         // A reader that misses the cache must find the segment.
         self.publish_segments();
@@ -337,6 +338,7 @@ impl LogWriter {
         }
         self.segments.list.retain(|segment| segment.base >= first);
         self.publish_segments();
+        self.segments.mark_first(&*files.disk).await?;
         self.segments.rename_unlisted(files, DELETED).await
     }
 }

@@ -102,9 +102,25 @@ async fn damage_that_no_checkpoint_describes_cuts_the_log_back_and_keeps_the_lat
 #[tokio::test(start_paused = true)]
 async fn a_first_segment_that_goes_with_the_checkpoint_does_not_pass_for_retention() {
     let (disk, _) = closed_store().await;
-    [path("checkpoint"), segment_file(0, "log")].iter().for_each(|file| disk.delete(file));
+    disk.delete(&path("checkpoint"));
+    ["log", "index", "timeindex"].iter().for_each(|kind| disk.delete(&segment_file(0, kind)));
     let rig = Rig::open(&disk).await;
     assert_eq!((rig.logs[0].start(), rig.lost()), (Offset(0), vec![(LossKind::Damaged, 0)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trimmed_log_keeps_its_start_without_the_checkpoint() {
+    let (disk, batches) = closed_store().await;
+    for start in [5, 10] {
+        let mut rig = Rig::open(&disk).await;
+        rig.logs[0].set_committed(Offset(15));
+        rig.logs[0].trim(Offset(start));
+        rig.store.close().await.unwrap();
+    }
+    assert_eq!(names(&disk, "t-0", ".first").await, ["00000000000000000010.first"]);
+    disk.delete(&path("checkpoint"));
+    let rig = Rig::open(&disk).await;
+    assert_eq!((rig.logs[0].start(), read_all(&rig.logs[0]).await), (Offset(10), batches[10..].to_vec()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,7 +83,7 @@ async fn retention_takes_only_committed_segments_and_they_stay_gone() {
         assert_eq!((log.start(), log.size_bytes()), (Offset(start), (12 - start) as u64 * BATCH_BYTES));
     }
     sleep_ms(500).await;
-    assert_eq!(disk.list(&path("t-0")).await.unwrap().len(), 4);
+    assert_eq!(disk.list(&path("t-0")).await.unwrap().len(), 5);
     assert_eq!(names(&disk, "t-0", ".log").await, ["00000000000000000012.log"]);
     disk.power_cut();
     let rig = Rig::open(&disk).await;
