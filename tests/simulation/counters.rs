@@ -34,6 +34,12 @@ const EVENTS: &[&str] = &[
     "Raft store repairs",
     "writes refused by a full disk",
     "full disks with room again",
+    "transactions timed out",
+    "markers sent again",
+    "consumer group assignments",
+    "consumer group members expelled",
+    "group upgrades",
+    "group downgrades",
 ];
 
 const CONTROLLER_ELECTIONS: &str = "controller elections";

@@ -147,6 +147,7 @@ impl Setup {
             // A broker whose clock has jumped back would refuse every record.
             ("log.message.timestamp.after.max.ms", &i64::MAX.to_string()),
             ("log.cleaner.backoff.ms", "300"),
+            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "300"),
             ("group.initial.rebalance.delay.ms", "0"),
             ("group.consumer.min.session.timeout.ms", "6000"),
             ("group.consumer.session.timeout.ms", "6000"),

@@ -94,10 +94,10 @@ impl Run {
             let client = Client::new(ClientConfig::new(cluster.addresses.clone()));
             let plain = [NewTopic::new(TOPIC).partitions(PARTITIONS), NewTopic::new(PRUNED).partitions(1)];
             for topic in plain.into_iter().chain(mixed_topics()) {
-                let mut topic = topic.replicas(cluster.size().min(REPLICAS) as i16);
-                for (name, value) in TOPIC_SETTINGS {
-                    topic.configs.entry(name.to_owned()).or_insert_with(|| value.to_owned());
-                }
+                let topic = topic.replicas(cluster.size().min(REPLICAS) as i16);
+                let unset = |(name, _): &(&str, &str)| topic.configs.iter().all(|(own, _)| own != name);
+                let settings = Vec::from_iter(TOPIC_SETTINGS.into_iter().filter(unset));
+                let topic = settings.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
                 client.create_topic(topic).await.context("cannot make a topic")?;
             }
             cluster.own_topics.push(TOPIC.to_owned());

@@ -80,8 +80,12 @@ impl Actor {
         let mut consumer = self.subscribe(ConsumerConfig { group_protocol: self.any_protocol(), ..config })?;
         let (mut holder, mut group_had) = (self.take_over().await.map_err(cannot_start)?, self.consumed(group));
         while self.rested().await {
+            self.succeed_with(group, &mut group_had);
             let inputs = consumer.poll(LONG_POLL).await?;
             self.saw_polled(&inputs, isolation, None);
+            if inputs.is_empty() {
+                continue;
+            }
             let copy = async {
                 let member = consumer.group_metadata().map_err(|error| TransactionError::Abortable(error.into()))?;
                 let mut open = holder.begin().await?;
@@ -91,7 +95,7 @@ impl Actor {
                 open.transaction.send_offsets(&member, &consumer.consumed()).await?;
                 open.commit().await
             };
-            match if inputs.is_empty() { Ok(()) } else { copy.await } {
+            match copy.await {
                 Ok(()) => self.count_consumed(group, &inputs),
                 Err(error) => {
                     self.recover(&mut holder, error).await?;
@@ -99,7 +103,6 @@ impl Actor {
                     self.saw_seeks(&consumer.assignment());
                 }
             }
-            self.succeed_with(group, &mut group_had);
         }
         Ok(())
     }
