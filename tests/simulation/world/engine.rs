@@ -2,6 +2,7 @@
 //! process that has work, in random order.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -22,7 +23,7 @@ use crate::machine::{Machine, Running, WallClock};
 use crate::network::Network;
 use crate::news::{Event, News};
 use crate::process::{Process, note_panics, take_panic};
-use crate::setup::{Host, Setup};
+use crate::setup::{DATA_DIR, Host, Setup};
 use crate::trace::Trace;
 
 /// In real time. Only a task that never returns to its runtime can take this long.
@@ -173,10 +174,11 @@ impl World {
         }
 
         let Some(exit) = life.exit.take() else { return Ok(()) };
+        let is_new = machine.disk.contents(&Path::new(DATA_DIR).join("meta.properties")).is_none();
         match exit {
             Ok(()) => self.trace.note(format!("    {node:?} has stopped")),
-            // A node cannot make its directory on a full disk, and says so.
-            Err(_) if self.faults.borrow().contains(&Fault::FullDisk(node)) && machine.disk.files().is_empty() => {
+            // A node cannot claim a new directory on a full disk, and says so.
+            Err(_) if self.faults.borrow().contains(&Fault::FullDisk(node)) && is_new => {
                 self.trace.note(format!("    {node:?} has no room to begin"));
                 machine.starts_at = now + RESTART_DELAY;
             }
