@@ -32,7 +32,7 @@ impl Actor {
         });
         while self.goes_on() {
             let (subscriber, leaver) = (self.below(2) as usize, self.below(12) as usize);
-            if let Some(zombie) = zombies.get_mut(leaver) {
+            if let Some(zombie) = zombies.get_mut(leaver).filter(|zombie| zombie.member.generation > JOINING) {
                 zombie.member.generation = LEAVING;
             }
             for _ in 0..HEARTBEATS_PER_TURN {
