@@ -173,7 +173,11 @@ async fn admit(
         return vec![Err(ResponseError::InvalidProducerIdMapping); batches.len()];
     }
     let partitions: Vec<_> = batches.iter().map(|(_, checked)| checked.partition).collect();
-    admission::admit(&context.broker, id, from, &partitions, Protocol::of(context.version, FIRST_WITH_KIP_890)).await
+    admission::admit(&context.broker, id, from, &partitions, protocol(context)).await
+}
+
+fn protocol(context: &Context) -> Protocol {
+    Protocol::of(context.version, FIRST_WITH_KIP_890)
 }
 
 /// Fills in `reply` as it will be if the wait, where there is one, ends well.
@@ -186,7 +190,7 @@ fn append(
     let (now, has_append_time) = (context.broker.now(), batch.log_append_time().is_some());
     let accepted = replica.serve(None, |leader, log| {
         if let Some((producer_id, serial)) = batch.producer_id().zip(transaction) {
-            transactions::partition::check(log, producer_id, serial)
+            transactions::partition::check(log.producer(producer_id), serial, protocol(context), batch.base_sequence())
                 .map_err(|error| refuse_in_transaction(context, error))?;
         }
         reply.log_start_offset = log.visible_start().0;

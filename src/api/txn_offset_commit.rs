@@ -10,7 +10,7 @@ use super::Context;
 use super::failure::error_code;
 use super::offset_commit::Asked;
 use super::partition::TopicKey;
-use crate::groups::Identity;
+use crate::groups::{Committer, Identity, Via};
 use crate::transactions::rules::Protocol;
 use crate::transactions::{admission, offsets_partition};
 
@@ -65,8 +65,9 @@ async fn commit(
     let serial = admission::admit(broker, id, from, &partition, protocol).await[0].map_err(refuse)?;
 
     let member = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
+    let by = Committer { from: member, epoch: request.generation_id_or_member_epoch, via: Via::Transaction };
     let within = InTransaction { id: id.as_str().into(), producer_id: from.id, serial };
-    broker.groups.commit_within(within, group, member, request.generation_id_or_member_epoch, offsets).await?;
+    broker.groups.commit_within(within, group, by, offsets).await?;
 
     // Replay has dropped the offsets if their transaction had ended by then.
     match admission::verify_locally(broker, id, from, &partition)[0].map_err(refuse)? {

@@ -5,7 +5,7 @@ use logboom_raft::coordination::{CommittedOffset, CoordinationRecord, InTransact
 use logboom_storage::PartitionId;
 
 use super::offsets::check_size;
-use super::{Committer, Groups, Identity, Via};
+use super::{Committer, Groups};
 
 impl Groups {
     pub fn check_coordinates(&self, group: &str) -> Result<(), ResponseError> {
@@ -18,19 +18,13 @@ impl Groups {
         &self,
         within: InTransaction,
         group: &str,
-        from: Identity<'_>,
-        generation: i32,
+        by: Committer<'_>,
         offsets: Vec<(PartitionId, CommittedOffset)>,
     ) -> Result<(), ResponseError> {
         check_size(&offsets)?;
         let written = {
             let mut owned = self.owner_of(group)?;
-            let group = self.admit_commit(
-                &mut owned,
-                group,
-                Committer { from, epoch: generation, via: Via::Transaction },
-                &offsets,
-            )?;
+            let group = self.admit_commit(&mut owned, group, by, &offsets)?;
             self.write(&owned, CoordinationRecord::OffsetsPending { group, within, offsets })
         };
         written.await

@@ -26,7 +26,7 @@ pub async fn admit(
     let seen = verify_locally(broker, id, from, partitions);
     let is_over = |id, serial| {
         let replica = broker.replicas.get(id);
-        replica.and_then(|replica| replica.log(|log| partition::has_ended(log, from.id, serial))) == Some(true)
+        replica.and_then(|replica| replica.log(|log| partition::has_ended(log.producer(from.id), serial))) == Some(true)
     };
     if partitions.iter().zip(&seen).all(|(&id, seen)| seen.is_ok_and(|serial| !is_over(id, serial))) {
         return seen;

@@ -1,11 +1,9 @@
 //! Gets a decided transaction's marker onto each of its partitions.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use logboom_raft::NodeId;
 use logboom_raft::coordination::Ending;
 use logboom_storage::{Marker, PartitionId};
 use tokio::time::{Instant, timeout};
@@ -26,13 +24,8 @@ pub(super) async fn deliver(broker: &Arc<Broker>, ending: Ending, wanted: impl F
     let mut pause = FIRST_PAUSE;
     loop {
         let image = images.borrow_and_update().clone();
-        let mut by_leader: BTreeMap<NodeId, Vec<PartitionId>> = BTreeMap::new();
         unmarked.retain(|&id| image.partition(id).is_some());
-        for &id in &unmarked {
-            if let Some(leader) = image.partition(id).and_then(|partition| partition.leader) {
-                by_leader.entry(leader).or_default().push(id);
-            }
-        }
+        let by_leader = image.by_leader(unmarked.iter().copied().collect());
         let send = |(leader, partitions)| calls::call(broker, leader, Call::Mark { marker, partitions });
         for reply in join_all(by_leader.into_iter().map(send)).await {
             if let Some(Reply::Marked(marked)) = reply {
