@@ -22,5 +22,6 @@ mod stale;
 mod start;
 mod tools;
 mod topics;
+mod transactions;
 mod versions;
 mod wire;

@@ -9,7 +9,7 @@ use crate::harness::*;
 use crate::replication::{brokers_and_a_controller, led_by_one};
 use logboom::chaos::workload::records::Sequence;
 
-async fn set(cluster: &Cluster, partition: &Partition, name: &str, value: &str) {
+pub async fn set(cluster: &Cluster, partition: &Partition, name: &str, value: &str) {
     let change = (name.to_owned(), ConfigChange::Set(value.into()));
     let changes = [(Resource::Topic(partition.name.topic.clone()), vec![change])].into();
     Admin::from(cluster.client()).alter_configs(&changes).await.into_values().for_each(Result::unwrap);

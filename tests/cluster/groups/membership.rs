@@ -23,9 +23,9 @@ async fn the_coordinator_is_found_at_every_version() {
 }
 
 #[tokio::test]
-async fn transactions_and_share_groups_are_refused_for_good() {
+async fn share_groups_are_refused_for_good() {
     let cluster = Cluster::start(1, &[]).await;
-    for (key_type, word) in [(1, "transactions"), (2, "share groups"), (9, "unknown")] {
+    for (key_type, word) in [(2, "share groups"), (9, "unknown")] {
         let request = FindCoordinatorRequest::default().with_key_type(key_type).with_coordinator_keys(vec![text("a")]);
         let found = cluster.connect().await.send(&request).await.unwrap().coordinators.remove(0);
         assert_eq!((error(found.error_code), found.node_id.0), (Some(InvalidRequest), -1));

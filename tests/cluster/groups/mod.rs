@@ -173,7 +173,7 @@ impl Member {
 }
 
 /// A new connection to the broker that coordinates `group`, once it does.
-async fn coordinator(cluster: &Cluster, group: &GroupId) -> logboom_client::Connection {
+pub async fn coordinator(cluster: &Cluster, group: &GroupId) -> logboom_client::Connection {
     eventually("the group has a coordinator", async || {
         let connection = cluster.client().coordinator(group).await.ok()?;
         let probe = DescribeGroupsRequest::default().with_groups(vec![group.clone()]);

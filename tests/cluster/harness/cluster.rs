@@ -41,9 +41,14 @@ impl Cluster {
     /// Node 1 alone, for a test whose every expectation also holds for Apache Kafka. Such a test may share its
     /// broker, so it names topics and groups after [`test_name`].
     pub async fn lone() -> Cluster {
+        Cluster::lone_with(&[]).await
+    }
+
+    /// Likewise, with settings that only make the test quicker.
+    pub async fn lone_with(settings: &[&str]) -> Cluster {
         match std::env::var(ORACLE) {
             Ok(address) => Cluster { nodes: Vec::new(), oracle: Some(address.parse().unwrap()) },
-            Err(_) => Cluster::start(1, &[]).await,
+            Err(_) => Cluster::start(1, settings).await,
         }
     }
 
