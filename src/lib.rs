@@ -6,15 +6,16 @@
 //! ```
 //!
 //! [`Node`] starts the parts and stops them. `api` has a file for each Kafka request, `replication` copies partitions
-//! between brokers, `repair` mends damaged copies, `groups` and `transactions` are the coordinators, and `peer`
-//! connects nodes. All that the nodes must agree on is in [`logboom_raft`], and all
-//! that they keep on disk goes through [`logboom_storage`].
+//! between brokers, `cleaner` compacts them, `repair` mends damaged copies, `groups` and `transactions` are the
+//! coordinators, and `peer` connects nodes. All that the nodes must agree on is in [`logboom_raft`], and all that they
+//! keep on disk goes through [`logboom_storage`].
 //!
 //! A node meets the outside world only through its [`Platform`], so the same code runs under a simulator.
 
 mod api;
 mod broker;
 pub mod chaos;
+mod cleaner;
 mod config;
 mod groups;
 mod handovers;

@@ -142,7 +142,7 @@ fn entry<'a>(
         Kind::Text | Kind::Id | Kind::OneOf(_) => 2,
         Kind::Int(_) | Kind::Between(..) => 3,
         Kind::Long(_) => 5,
-        Kind::Ratio => 6,
+        Kind::Ratio | Kind::Rate => 6,
         Kind::List | Kind::ListOf(_) => 7,
     };
     DescribeConfigsResourceResult::default()

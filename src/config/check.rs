@@ -51,14 +51,13 @@ impl Ignored {
 /// Keeps the settings that are in the table, each value in its one spelling. No other value is kept or logged, and
 /// the table holds no secret.
 pub(super) fn check(properties: &Properties) -> Result<Configs> {
-    let (mut checked, mut ignored, mut inert) = (Configs::new(), Vec::new(), Vec::new());
+    let (mut checked, mut ignored) = (Configs::new(), Vec::new());
     for (name, (value, origin)) in &properties.0 {
         if let Some(setting) = Setting::of_broker(name) {
             ensure!(!value.contains("${"), "{origin}: {name} holds a ${{...}}, which is not expanded; write the value");
             let is_quoted = value.trim_start().starts_with(['"', '\'']);
             ensure!(!is_quoted, "{origin}: the quotes would be part of the value of {name}; remove them");
             checked.insert(name.clone(), setting.check(name, value).map_err(|why| anyhow!("{origin}: {why}"))?);
-            inert.extend(setting.inert.map(|_| name));
         } else if let Some(protection) = protection(name, value.trim()) {
             bail!("{origin}: {name} asks for {protection}, which Logboom cannot enforce; remove it to run without");
         } else if Ignored::named(name).is_some() || IGNORED_PREFIXES.iter().any(|it| name.starts_with(it)) {
@@ -73,9 +72,6 @@ pub(super) fn check(properties: &Properties) -> Result<Configs> {
     }
     if !ignored.is_empty() {
         info!("these Kafka settings mean nothing to Logboom, and are ignored: {ignored:?}");
-    }
-    if !inert.is_empty() {
-        info!("these settings are accepted, but have no effect yet: {inert:?}");
     }
     Ok(with_finest_units(checked))
 }

@@ -33,6 +33,7 @@ fn range(kind: Kind) -> String {
         Kind::Long(min) => format!("long, from {min}"),
         Kind::Between(min, max) => format!("int, {min} to {max}"),
         Kind::Ratio => "double, 0 to 1".into(),
+        Kind::Rate => "double, from 1".into(),
         Kind::Text => "string".into(),
         Kind::Id => "UUID in 22 characters".into(),
         Kind::OneOf(all) => format!("one of {}", choices(all)),
@@ -54,9 +55,8 @@ fn the_page_is_current() {
         MARK,
         &table("Node settings", "Name", |it| it.topic.or(it.group).is_none()),
         &table("Group settings", "On a group<br>On a node", |it| it.group.is_some()),
-        &table("Topic settings", both, |it| it.topic.is_some() && it.inert.or(it.only_with).is_none()),
+        &table("Topic settings", both, |it| it.topic.is_some() && it.only_with.is_none()),
         &table("Topic settings for tiered storage and share groups", both, |it| it.only_with.is_some()),
-        &table("Topic settings with no effect yet", both, |it| it.topic.is_some() && it.inert.is_some()),
     ]
     .concat();
     if std::env::var_os("UPDATE_DOCS").is_some() {

@@ -22,8 +22,6 @@ pub struct Setting {
     pub about: &'static str,
     /// What Logboom lacks, and Kafka too would need for the setting to matter.
     pub only_with: Option<&'static str>,
-    /// Why it has no effect yet. It is still taken, as tools and applications set it unasked.
-    pub inert: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +32,7 @@ pub enum Kind {
     Long(i64),
     Between(i32, i32),
     Ratio,
+    Rate,
     Text,
     Id,
     OneOf(&'static [&'static str]),
@@ -41,7 +40,7 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
 }
 
-use Kind::{Between, Bool, Id, Int, List, ListOf, Long, OneOf, Ratio, Text};
+use Kind::{Between, Bool, Id, Int, List, ListOf, Long, OneOf, Rate, Ratio, Text};
 
 /// Keeps configs, which every node holds in memory, from becoming a place to store things.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -65,11 +64,8 @@ impl Setting {
     }
 
     pub fn documentation(&self) -> String {
-        if let Some(feature) = self.only_with {
-            return format!("{} As in Kafka, it matters only with {feature}.", self.about);
-        }
-        match self.inert {
-            Some(why) => format!("{} It is accepted, but has no effect yet: {why}.", self.about),
+        match self.only_with {
+            Some(feature) => format!("{} As in Kafka, it matters only with {feature}.", self.about),
             None => self.about.to_owned(),
         }
     }
@@ -95,6 +91,8 @@ impl Setting {
             Between(min, max) => number(min.into(), max.into()),
             Ratio if value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)) => Ok(value.to_owned()),
             Ratio => Err("a number from 0 to 1".to_owned()),
+            Rate if value.parse().is_ok_and(|rate: f64| rate >= 1.0) => Ok(value.to_owned()),
+            Rate => Err("a number from 1".to_owned()),
             Text => Ok(value.to_owned()),
             Id => value.parse().map(|id: Base64Uuid| id.to_string()).map_err(|_| ID.to_owned()),
             OneOf(allowed) => one_of(value, allowed),

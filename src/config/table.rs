@@ -2,7 +2,7 @@
 
 use logboom_raft::cluster::{MIN_ISR, UNCLEAN_ELECTION};
 
-use super::Kind::{self, Between, Bool, Id, Int, List, ListOf, Long, OneOf, Ratio, Text};
+use super::Kind::{self, Between, Bool, Id, Int, List, ListOf, Long, OneOf, Rate, Ratio, Text};
 use super::{Config, Setting};
 
 const NEVER: &str = "9223372036854775807";
@@ -11,7 +11,6 @@ const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "prod
 pub const RACK_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
 
-const NO_COMPACTION: &str = "logs are not compacted";
 const TIERS: &str = "tiered storage";
 
 type Name = &'static str;
@@ -29,17 +28,7 @@ const fn group(group: Name, broker: Name, kind: Kind, default: &'static str, abo
 }
 
 const fn node(name: Name, kind: Kind, default: Option<&'static str>, about: &'static str) -> Setting {
-    Setting {
-        topic: None,
-        group: None,
-        broker: Some(name),
-        dynamic: false,
-        kind,
-        default,
-        about,
-        inert: None,
-        only_with: None,
-    }
+    Setting { topic: None, group: None, broker: Some(name), dynamic: false, kind, default, about, only_with: None }
 }
 
 impl Setting {
@@ -50,17 +39,13 @@ impl Setting {
     const fn dynamic(self) -> Setting {
         Setting { dynamic: true, ..self }
     }
-
-    const fn inert(self, why: &'static str) -> Setting {
-        Setting { inert: Some(why), ..self }
-    }
 }
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
     both("cleanup.policy", "log.cleanup.policy", ListOf(&["compact", "delete"]), "delete",
-        "With `delete`, old segments go by the retention limits. With `compact`, every record needs a key, but \
-         nothing is compacted yet: a topic with only that keeps every record."),
+        "With `delete`, old segments go by the retention limits. With `compact`, every record needs a key, and \
+         [compaction](compaction.md) removes those that a later one with the same key has superseded."),
     both("compression.gzip.level", "compression.gzip.level", Between(-1, 9), "-1",
         "The level at which the leader recompresses to gzip. -1 is the codec's default, and 0 is refused."),
     both("compression.lz4.level", "compression.lz4.level", Between(1, 17), "9",
@@ -71,7 +56,7 @@ pub const SETTINGS: &[Setting] = &[
     both("compression.zstd.level", "compression.zstd.level", Between(-131072, 22), "3",
         "The level at which the leader recompresses to Zstandard."),
     both("delete.retention.ms", "log.cleaner.delete.retention.ms", Long(0), "86400000",
-        "How long compaction leaves a tombstone.").inert(NO_COMPACTION),
+        "The least time for which compaction leaves a tombstone or a transaction's marker, once it has met it."),
     topic("errors.deadletterqueue.group.enable", Bool, "false",
         "Whether share groups may put the records that they give up on here.").only_with("share groups"),
     both("file.delete.delay.ms", "log.segment.delete.delay.ms", Long(0), "0",
@@ -97,7 +82,7 @@ pub const SETTINGS: &[Setting] = &[
     both("local.retention.ms", "log.local.retention.ms", Long(-2), "-2",
         "How long a tiered segment stays on the broker.").only_with(TIERS),
     both("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", Long(1), NEVER,
-        "The longest that a record waits to be compacted.").inert(NO_COMPACTION),
+        "The longest that a record waits to be compacted."),
     both("max.decompressed.message.bytes", "max.decompressed.message.bytes", Int(1), "2147483639",
         "The largest that one record of a compressed batch may inflate to when it is produced. A whole batch may never \
          inflate to 256 MiB."),
@@ -110,9 +95,9 @@ pub const SETTINGS: &[Setting] = &[
     both("message.timestamp.type", "log.message.timestamp.type", OneOf(CLOCKS), "CreateTime",
         "Whether records keep the producer's timestamp or get the leader's."),
     both("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", Ratio, "0.5",
-        "The share of a log that must be new before it is compacted again.").inert(NO_COMPACTION),
+        "The share of a log that must be new before it is compacted again."),
     both("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", Long(0), "0",
-        "How long a new record is safe from compaction.").inert(NO_COMPACTION),
+        "How long a new record is safe from compaction."),
     Setting { topic: Some(MIN_ISR), dynamic: true, ..node(MIN_ISR, Int(1), None,
         "With fewer replicas in sync than this, `acks=all` writes are refused. Unset, it is 2 for a partition with \
          three or more replicas, and 1 otherwise. Of the nodes' own values, the active controller's counts.") },
@@ -224,6 +209,17 @@ pub const SETTINGS: &[Setting] = &[
         "Each listener's protocol, as `NAME:PLAINTEXT`. A listener in use with any other protocol stops the node."),
     node("listeners", List, Some(Config::DEFAULT_LISTENERS),
         "The ports to open, as `NAME://host:port`. An empty host is every interface."),
+    node("log.cleaner.backoff.ms", Long(0), Some("15000"),
+        "How long the cleaner sleeps when no log is due for compaction.").dynamic(),
+    node("log.cleaner.dedupe.buffer.size", Long(1024), Some("134217728"),
+        "The cleaner's memory for keys, shared by its threads. A key takes 25 bytes. A log with more new keys than fit \
+         takes several passes.").dynamic(),
+    node("log.cleaner.enable", Bool, Some("true"),
+        "Whether this broker compacts. If it does not, tombstones stay on every replica of its partitions."),
+    node("log.cleaner.io.max.bytes.per.second", Rate, Some("1.7976931348623157E308"),
+        "How fast the cleaner may read.").dynamic(),
+    node("log.cleaner.threads", Int(1), Some("1"),
+        "How many logs are compacted at once.").dynamic(),
     node("log.dir", Text, Some("logboom-data"),
         "The data directory, unless `log.dirs` names one."),
     node("log.dirs", List, None,

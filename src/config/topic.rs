@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use logboom_raft::cluster::Configs;
 use logboom_raft::{Image, NodeId};
-use logboom_storage::{BatchRules, Compression, LogConfig};
+use logboom_storage::{BatchRules, CompactionConfig, Compression, LogConfig};
 
 use super::{Config, Setting, items};
 
@@ -70,6 +70,12 @@ impl TopicSettings {
                 index_interval_bytes: number("index.interval.bytes") as u64,
                 retention_ms: limit("retention.ms"),
                 retention_bytes: limit("retention.bytes").map(|bytes| bytes as u64),
+                compaction: policy("compact").then(|| CompactionConfig {
+                    min_dirty_ratio: text("min.cleanable.dirty.ratio").parse().expect("the value was checked"),
+                    min_lag_ms: number("min.compaction.lag.ms"),
+                    max_lag_ms: number("max.compaction.lag.ms"),
+                    delete_retention_ms: number("delete.retention.ms"),
+                }),
             },
             batches: BatchRules {
                 max_bytes: number("max.message.bytes") as usize,

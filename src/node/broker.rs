@@ -21,7 +21,7 @@ use crate::peer::handshake::Handshake;
 use crate::replication::Replicas;
 use crate::replication::upkeep::{self, Upkeep};
 use crate::transactions::{self, Transactions};
-use crate::{Config, repair};
+use crate::{Config, cleaner, repair};
 
 /// How long a new cluster's broker waits for the other voters to register, so that its first topics can use them.
 const MAX_WAIT_FOR_VOTERS: Duration = Duration::from_secs(1);
@@ -84,6 +84,7 @@ impl Node {
         upkeep.spawn(&broker.replicas, &broker.quorum);
         repair::spawn(&broker, Caller::new(handshake, Handle::current()));
         transactions::spawn(&broker);
+        tokio::spawn(cleaner::run(broker.clone()));
         let (groups, leaders) = (broker.groups.clone(), Leaders { broker: broker.clone() });
         tokio::spawn(async move { groups.run(leaders).await });
         Ok(broker)

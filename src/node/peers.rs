@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 use crate::broker::Ready;
 use crate::peer::control::{self, Service};
 use crate::peer::handshake::{self, Handshake, Purpose};
-use crate::{handovers, log_starts, repair, replication, transactions};
+use crate::{cleaner, handovers, log_starts, repair, replication, transactions};
 
 pub struct PeerServer {
     pub handshake: Handshake,
@@ -54,6 +54,7 @@ impl PeerServer {
             Service::Copies => Box::pin(repair::copies::answer(self.broker.clone(), request)),
             Service::HandOver => Box::pin(handovers::answer(self.broker.clone(), request)),
             Service::Transactions => Box::pin(transactions::answer(self.broker.clone(), request)),
+            Service::Cleaned => Box::pin(cleaner::peers::answer(self.broker.clone(), request)),
             Service::LogStarts => Box::pin(log_starts::answer(self.broker.clone(), request)),
         }
     }

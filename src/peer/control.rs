@@ -34,6 +34,8 @@ pub enum Service {
     HandOver,
     /// Adding partitions to a transaction, and writing its markers.
     Transactions,
+    /// How far some logs are cleaned, which decides whether their tombstones may go.
+    Cleaned,
 }
 
 /// The calling side. It keeps a connection for each address, and dials again on the call after one breaks.

@@ -9,11 +9,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use logboom_raft::NodeId;
-use logboom_storage::{Finding, Hole, Offset, PartitionId, ReadError};
+use logboom_storage::{Batch, Finding, Hole, Offset, PartitionId, ReadError};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
 
-use super::copies;
+use super::copies::{self, Copies};
 use crate::broker::Broker;
 use crate::peer::control::Caller;
 use crate::replication::Replica;
@@ -46,6 +46,8 @@ enum Outcome {
     /// Retention has taken them all from another replica.
     Expired,
     NoCopy,
+    /// A replica has them, but compaction has changed its bytes or ours.
+    Rewritten,
 }
 
 impl Mender {
@@ -97,9 +99,15 @@ impl Mender {
             }
             (case.inspected, case.holes) = (Some(Instant::now()), holes);
         }
-        for mut hole in std::mem::take(&mut case.holes) {
+        let mut holes = std::mem::take(&mut case.holes).into_iter();
+        while let Some(mut hole) = holes.next() {
             let found = hole.to_string();
-            match self.fill(&mut hole).await? {
+            match self.fill(replica, &mut hole).await? {
+                Outcome::Rewritten => {
+                    case.holes.extend([hole].into_iter().chain(holes));
+                    case.inspected = None;
+                    return self.splice(replica, &case.holes).await;
+                }
                 Outcome::Filled => {
                     warn!(name: "repairs in place", "{found} are repaired");
                     // To check the repair, and the indexes that a hole kept from being checked.
@@ -146,7 +154,7 @@ impl Mender {
         None
     }
 
-    async fn fill(&self, hole: &mut Hole) -> Result<Outcome, ReadError> {
+    async fn fill(&self, replica: &Replica, hole: &mut Hole) -> Result<Outcome, ReadError> {
         let (image, partition) = (self.broker.image(), hole.partition());
         let replicas = &image.partition(partition).ok_or(ReadError::Changed)?.replicas;
         // One replica is enough for as long as it has what is wanted.
@@ -166,7 +174,14 @@ impl Mender {
             {
                 match answer {
                     Some(copies) if copies.log_start >= offsets.end => return Ok(Outcome::Expired),
-                    Some(copies) => source = hole.fill(copies.batches).await?.then_some(id),
+                    Some(copies) if hole.has_twin_in(copies.marks) => {
+                        source = hole.fill(copies.batches).await?.then_some(id);
+                    }
+                    Some(copies) => match self.admit(replica, hole, copies, offsets.clone()) {
+                        Some(batches) if batches.is_empty() => {}
+                        Some(_) => return Ok(Outcome::Rewritten),
+                        None => outcome = Outcome::Waiting,
+                    },
                     None => outcome = Outcome::Waiting,
                 }
             }
@@ -175,6 +190,35 @@ impl Mender {
             }
         }
         Ok(Outcome::Filled)
+    }
+
+    /// Writes the segment anew, with as much of each hole as the other replicas have.
+    async fn splice(&self, replica: &Replica, holes: &[Hole]) -> Result<(), ReadError> {
+        let splice = replica.log(|log| log.begin_splice(holes)).ok_or(ReadError::Changed)??;
+        let (image, partition) = (self.broker.image(), holes[0].partition());
+        let replicas = &image.partition(partition).ok_or(ReadError::Changed)?.replicas;
+        let fetch = |offsets: Range<Offset>| async move {
+            for &id in replicas {
+                let copies = copies::ask(&self.broker, &self.caller, id, partition, offsets.clone()).await;
+                let batches = copies.and_then(|copies| self.admit(replica, &holes[0], copies, offsets.clone()));
+                if let Some(batches) = batches.filter(|batches| !batches.is_empty()) {
+                    return batches;
+                }
+            }
+            Vec::new()
+        };
+        let filled = splice.run(fetch).await?;
+        for hole in holes.iter().filter(|hole| filled.contains(&hole.offsets())) {
+            warn!(name: "repairs by splicing", "{hole} are repaired");
+        }
+        Ok(())
+    }
+
+    /// The copies that may go into the log at `offsets`. `None` until the other replica has cleaned further.
+    fn admit(&self, replica: &Replica, hole: &Hole, copies: Copies, offsets: Range<Offset>) -> Option<Vec<Batch>> {
+        let batches = hole.fitting(copies.batches, offsets.clone());
+        let Some(end) = batches.last().map(Batch::end_offset) else { return Some(batches) };
+        replica.maintain(|log| log.admit(copies.marks, offsets.start..end, self.broker.now()))?.then_some(batches)
     }
 }
 

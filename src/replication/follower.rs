@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use logboom_storage::{Batch, Log, LogEnd, LogOrigin, Timestamp};
+use logboom_storage::{Batch, Log, LogEnd, LogOrigin, Marks, Timestamp};
 use tracing::{info, warn};
 
 use super::message::{Action, Answer, Push, Report, Round, Session};
@@ -39,7 +39,14 @@ impl Follower {
         }
         match push.action {
             _ if push.after != log.end() => {}
-            Action::Append { high_watermark, round } if follow_on(push.after, &batches, push.session) => {
+            Action::Append { .. } if !follow_on(push.after, &batches, push.session) => {
+                warn!("{log}: refused batches that do not follow one another");
+            }
+            Action::Append { marks, .. } if !admit(log, marks, &batches, now) => {
+                info!(name: "resets for purged tombstones", "{log}: starting again, as the leader has purged tombstones");
+                log.reset(LogOrigin::default());
+            }
+            Action::Append { high_watermark, round, .. } => {
                 batches.into_iter().for_each(|batch| log.append_as_follower(batch, now));
                 let committed = high_watermark.min(log.end().offset);
                 if committed > log.committed() {
@@ -49,7 +56,6 @@ impl Follower {
                 stream.round = Some(round);
                 return self.report_stored(log);
             }
-            Action::Append { .. } => warn!("{log}: refused batches that do not follow one another"),
             Action::Truncate(leaders) => truncate(log, leaders),
             Action::Reset(origin) => {
                 log.reset(origin);
@@ -112,6 +118,10 @@ fn follow_on(end: LogEnd, batches: &[Batch], session: Session) -> bool {
         fits.then(|| LogEnd { epoch, offset: batch.end_offset() })
     };
     batches.iter().try_fold(end, extend).is_some()
+}
+
+fn admit(log: &mut Log, marks: Marks, batches: &[Batch], now: Timestamp) -> bool {
+    batches.last().is_none_or(|last| log.admit(marks, log.end().offset..last.end_offset(), now))
 }
 
 /// Cuts the epochs that the leader never had and, if both logs have the epoch that it names, any more of that than

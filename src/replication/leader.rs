@@ -84,6 +84,7 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(id: NodeId, log: &mut Log, state: Arc<Partition>, min_isr: usize, links: &Links) -> Leader {
+        log.stop_copying();
         let others = state.replicas.iter().filter(|&&replica| replica != id);
         let mut leader = Leader {
             followers: others.map(|&follower| Progress::new(follower, state.leader_epoch)).collect(),

@@ -199,7 +199,7 @@ async fn catch_up(
 }
 
 /// Reads on until `next` has no more, since one read stops where its segment ends or the cache begins.
-pub(super) async fn gather(next: impl Fn(&[Batch]) -> Option<Read>) -> Result<Vec<Batch>, ReadError> {
+pub(super) async fn gather(mut next: impl FnMut(&[Batch]) -> Option<Read>) -> Result<Vec<Batch>, ReadError> {
     let mut gathered = Vec::new();
     loop {
         let read = match next(&gathered) {

@@ -4,7 +4,7 @@
 //! agree on everything up to it. Every push names the [`LogEnd`] that it expects, and the follower acts only if that
 //! is its own. A push that is late, repeated or out of order therefore does no harm.
 
-use logboom_storage::{LeaderEpoch, LogEnd, LogOrigin, Offset, PartitionId};
+use logboom_storage::{LeaderEpoch, LogEnd, LogOrigin, Marks, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 /// One unbroken stream of pushes. The leader starts another whenever it rewinds or changes lanes, and each side
@@ -29,8 +29,9 @@ pub struct Push {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
-    /// Append the frame's batches. With none, this only compares logs and passes the two numbers on.
-    Append { high_watermark: Offset, round: Round },
+    /// Append the frame's batches. With none, this only compares logs and passes the two numbers on. The marks
+    /// say how far the log that the batches come from is compacted.
+    Append { high_watermark: Offset, round: Round, marks: Marks },
     /// The logs have diverged. This is the leader's last epoch that is not above the follower's, and where it ends.
     Truncate(LogEnd),
     /// The follower has nothing that the leader still has. It starts again where the leader's log starts.

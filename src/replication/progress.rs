@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logboom_raft::NodeId;
-use logboom_storage::{Batch, LeaderEpoch, Log, LogEnd, Offset, Read};
+use logboom_storage::{Batch, LeaderEpoch, Log, LogEnd, Marks, Offset, Read};
 
 use super::leader::TICK;
 use super::link::{Lane, Link};
@@ -28,6 +28,8 @@ pub struct Progress {
     lane: Lane,
     /// The last push from the catch-up task held all that there was, so what it lacks has been appended since.
     chasing: bool,
+    /// The log's marks when the catch-up task began to read. Batches go out only with marks that are true of them.
+    read_under: Marks,
     /// Where the follower's log will end once it has taken all that was sent.
     sent: LogEnd,
     sent_high_watermark: Offset,
@@ -69,6 +71,7 @@ impl Progress {
             flow: Flow::Probing,
             lane: Lane::Live,
             chasing: false,
+            read_under: Marks::default(),
             sent: LogEnd::default(),
             sent_high_watermark: Offset(0),
             stored: None,
@@ -194,8 +197,14 @@ impl Progress {
     }
 
     /// What the catch-up task should read next for the request that it got in `session`.
-    pub fn catch_up_read(&self, log: &Log, session: Session, gathered: &[Batch]) -> Option<Read> {
-        self.read(log, gathered).filter(|_| (self.session, self.flow) == (session, Flow::Reading))
+    pub fn catch_up_read(&mut self, log: &Log, session: Session, gathered: &[Batch]) -> Option<Read> {
+        if (self.session, self.flow) != (session, Flow::Reading) {
+            return None;
+        }
+        if gathered.is_empty() {
+            self.read_under = log.marks();
+        }
+        self.read(log, gathered)
     }
 
     /// The catch-up task's answer. No batches means that it could not read them, and the logs are compared afresh.
@@ -203,7 +212,7 @@ impl Progress {
         if (self.session, self.flow) != (session, Flow::Reading) {
             return;
         }
-        if batches.is_empty() {
+        if batches.is_empty() || self.read_under != log.marks() {
             return self.compare(log, self.sent);
         }
         let is_all = batches.last().map(Batch::end_offset) == Some(log.end().offset);
@@ -231,7 +240,11 @@ impl Progress {
 
     fn push(&mut self, log: &Log, batches: &[Batch]) {
         self.sent_high_watermark = log.committed();
-        self.send(log, Action::Append { high_watermark: log.committed(), round: self.asked }, batches);
+        self.send(
+            log,
+            Action::Append { high_watermark: log.committed(), round: self.asked, marks: log.marks() },
+            batches,
+        );
         if let Some(last) = batches.last() {
             self.sent = LogEnd { epoch: Some(last.leader_epoch()), offset: last.end_offset() };
         }

@@ -173,6 +173,11 @@ impl Replica {
         Some(look(&self.state.lock().as_ref()?.log))
     }
 
+    /// For changes that any role allows, as they leave the log's offsets alone.
+    pub fn maintain<T>(&self, act: impl FnOnce(&mut Log) -> T) -> Option<T> {
+        Some(act(&mut self.state.lock().as_mut()?.log))
+    }
+
     /// Says whether the log now starts at `start` or later. Only committed records go.
     pub fn trim(self: &Arc<Self>, start: Offset) -> bool {
         self.with(|state| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A topic's settings, as far as they concern its logs. Apart from `durable` and `delete_delay`, the defaults are Kafka's.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     /// Whether a write counts as stored once it is synced, or already once the operating system has it.
     pub durable: bool,
@@ -18,6 +18,7 @@ pub struct LogConfig {
     pub index_interval_bytes: u64,
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
+    pub compaction: Option<CompactionConfig>,
 }
 
 impl Default for LogConfig {
@@ -34,8 +35,20 @@ impl Default for LogConfig {
             index_interval_bytes: 4096,
             retention_ms: Some(WEEK_MS),
             retention_bytes: None,
+            compaction: None,
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CompactionConfig {
+    /// A pass is due once more than this share of the bytes is dirty.
+    pub min_dirty_ratio: f64,
+    /// A record is left alone until it is this old, and makes a pass due when it is that old.
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+    /// How long a tombstone or a marker stays after it was first cleaned.
+    pub delete_retention_ms: i64,
 }
 
 #[derive(Clone, Debug)]

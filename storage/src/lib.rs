@@ -11,13 +11,15 @@
 //!
 //! - A log has every record below its last `stored()`, or the store reports a [`Loss`] for it.
 //! - Once a record appended after a truncation is stored, what the truncation removed does not come back.
-//! - A read returns the batches that were appended, or an error. What has rotted leaves a [`Hole`] to be filled.
+//! - A read returns the batches that were appended, or what compaction left of them, or an error.
+//!   What has rotted leaves a [`Hole`] to be filled.
 //!
-//! Read `batch`, `segment`, `log` and `store` in that order. [`SyncedLog`] is a simpler log on the same segments, for
-//! Raft. All of them reach their files through [`disk`], where tests put a disk that loses power.
+//! Read `batch`, `segment`, `log`, `store` and `compaction` in that order. [`SyncedLog`] is a simpler log on the same
+//! segments, for Raft. All of them reach their files through [`disk`], where tests put a disk that loses power.
 
 mod batch;
 pub mod codec;
+mod compaction;
 mod config;
 pub mod disk;
 mod ids;
@@ -32,11 +34,12 @@ pub use batch::{
     Batch, BatchBuilder, BatchError, BatchRules, Compression, Content, Headers, Marker, Outcome, Record, Records,
     ValidBatch,
 };
-pub use config::{LogConfig, StoreOptions};
+pub use compaction::{Cleaned, Cleaning, Marks};
+pub use config::{CompactionConfig, LogConfig, StoreOptions};
 pub use ids::{Base64Uuid, LeaderEpoch, LogEnd, Offset, PartitionId, Timestamp, TopicId};
 pub use log::{
     AbortedIndex, Appended, Finding, Found, Hole, Inspection, Log, LogOrigin, MarkerSource, PendingRead, ProducerState,
-    Read, SequenceError, Transaction,
+    Read, SequenceError, Splice, Transaction,
 };
 pub use loss::{Loss, LossKind};
 pub use segment::ReadError;

@@ -36,7 +36,7 @@ def cluster(request, tmp_path_factory):
     if not (options.kafka or options.binary):
         pytest.exit("run this suite with scripts/compat", pytest.ExitCode.USAGE_ERROR)
     system = kafka(heap="512M") if options.kafka else logboom(options.binary)
-    properties = {"num.partitions": PARTITIONS, "group.initial.rebalance.delay.ms": 0}
+    properties = {"num.partitions": PARTITIONS, "group.initial.rebalance.delay.ms": 0, "log.cleaner.backoff.ms": 200}
     cluster = Cluster(system, tmp_path_factory.mktemp("cluster"), properties)
     failures = request.session.testsfailed
     with cluster.running():

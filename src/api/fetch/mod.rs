@@ -11,7 +11,7 @@ use anyhow::Result;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use logboom_raft::{Image, NodeId};
-use logboom_storage::{AbortedIndex, Batch, Compression, Log, Offset, Read};
+use logboom_storage::{AbortedIndex, Batch, Compression, Log, Offset, Read, ReadError};
 use rack::Racks;
 pub use session::FetchSessions;
 use session::{Bounds, Found, Session, Wanted};
@@ -145,9 +145,15 @@ impl Fetch<'_> {
             let batches = match read {
                 None => Vec::new(),
                 Some(Read::Ready(batches)) => batches,
-                Some(Read::Disk(read)) => read.await.map_err(read_failure)?,
+                Some(Read::Disk(read)) => match read.await {
+                    // If it was not just the cleaner that changed the log, the next look says so.
+                    Err(ReadError::Changed) => continue,
+                    read => read.map_err(read_failure)?,
+                },
             };
-            let bytes: usize = batches.iter().map(Batch::size).sum();
+            // Empty batches are not sent, so they count for no limit, and the search goes on past them.
+            let bytes: usize = batches.iter().filter(|batch| !batch.is_empty()).map(Batch::size).sum();
+            let is_stuck = batches.is_empty();
             let found = wanted.found.get_or_insert_default();
             found.bounds = Ok(bounds);
             found.preferred = preferred;
@@ -160,10 +166,10 @@ impl Fetch<'_> {
             found.batches.extend(batches);
             found.bytes += bytes;
             self.bytes += bytes;
-            if bytes == 0 && has_more && !std::mem::replace(&mut found.is_full, true) {
+            if is_stuck && has_more && !std::mem::replace(&mut found.is_full, true) {
                 self.unfilled += room;
             }
-            if bytes == 0 || self.has_enough() {
+            if is_stuck || bytes > 0 && self.has_enough() {
                 return Ok(());
             }
         }

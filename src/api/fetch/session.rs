@@ -94,6 +94,17 @@ pub struct News {
     pub found: Found,
 }
 
+impl Found {
+    /// kafka-go misreads two in a row. If there is nothing else, the last lets the consumer move on.
+    fn drop_empty_batches(&mut self) {
+        let last = self.batches.extract_if(.., |batch| batch.is_empty()).last();
+        if self.batches.is_empty() {
+            self.bytes = last.as_ref().map_or(0, Batch::size);
+            self.batches.extend(last);
+        }
+    }
+}
+
 impl Default for Found {
     fn default() -> Found {
         Found {
@@ -234,7 +245,8 @@ impl Session {
         let (mut news, mut served) = (Vec::new(), Vec::new());
         for key in std::mem::take(&mut self.visited) {
             let wanted = &mut self.wanted[key];
-            let found = wanted.found.take().unwrap_or_default();
+            let mut found = wanted.found.take().unwrap_or_default();
+            found.drop_empty_batches();
             let (has_records, bounds) = (!found.batches.is_empty(), found.bounds.ok());
             let is_settled = bounds.is_some() && found.preferred.is_none();
             let is_quiet =

@@ -112,7 +112,7 @@ async fn a_follower_refuses_batches_from_an_epoch_after_their_senders() {
     let mut later = BatchBuilder::new(Offset(0), LeaderEpoch(8));
     later.push(Offset(0), NOW, None, None);
     let session = Session { leader_epoch: LeaderEpoch(7), number: 9 };
-    let action = Action::Append { high_watermark: Offset(1), round: 0 };
+    let action = Action::Append { high_watermark: Offset(1), round: 0, marks: Default::default() };
     let push = Push { partition: PARTITION, session, after: LogEnd::default(), action };
     trio.nodes[B].link.push(Lane::Live, &push, &[later.finish(Offset(1))]);
     trio.push_to(B).await;

@@ -9,6 +9,7 @@ mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
+mod thinning;
 mod unverified;
 mod validate;
 

@@ -44,7 +44,7 @@ impl Batch {
     /// Inflates and checks all the records, for a reader that keeps them. An uncompressed batch is not copied.
     pub fn open(&self) -> Result<Records, BatchError> {
         let bytes = self.inflated()?;
-        self.walk_body(Compression::None, &bytes, |_, _| Ok(()))?;
+        self.walk_body(Compression::None, &bytes, |_, _, _| Ok(()))?;
         Ok(Records {
             bytes,
             count: self.record_count() as usize,
@@ -87,29 +87,33 @@ impl Batch {
     }
 
     /// Visits each record, as the producer wrote it, with its position in the batch.
-    pub(super) fn walk(&self, visit: impl FnMut(i32, Record<'_>) -> Result<(), BatchError>) -> Result<(), BatchError> {
-        self.walk_body(self.compression(), &self.body, visit)
+    pub(super) fn walk(
+        &self,
+        mut visit: impl FnMut(i32, Record<'_>) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        self.walk_body(self.compression(), &self.body, |index, record, _| visit(index, record))
     }
 
-    fn walk_body(
+    /// Also passes on the bytes of each record.
+    pub(super) fn walk_body(
         &self,
         codec: Compression,
         body: &Bytes,
-        mut visit: impl FnMut(i32, Record<'_>) -> Result<(), BatchError>,
+        mut visit: impl FnMut(i32, Record<'_>, &[u8]) -> Result<(), BatchError>,
     ) -> Result<(), BatchError> {
         let (base_offset, base_timestamp) = (self.base_offset().0, self.base_timestamp());
         let (expected, mut count) = (self.record_count(), 0);
         let miscounted = BatchError::Invalid { record: None, reason: "it does not hold as many records as it says" };
         let left_over = inflate(codec, body, |bytes| {
             let mut rest = Reader(bytes);
-            while let Some(fields) = rest.whole_record() {
+            while let (from, Some(fields)) = (rest.0, rest.whole_record()) {
                 if count >= expected {
                     return Err(miscounted.clone());
                 }
                 let Some(record) = fields.record(base_offset, base_timestamp) else {
                     return Err(BatchError::Invalid { record: Some(count), reason: "a record is malformed" });
                 };
-                visit(count, record)?;
+                visit(count, record, &from[..from.len() - rest.0.len()])?;
                 count += 1;
             }
             Ok(bytes.len() - rest.0.len())

@@ -40,6 +40,12 @@ const POLL_WHILE_FULL: Duration = Duration::from_millis(100);
 /// A disk stays full until nothing has failed for this long.
 const CALM: Duration = Duration::from_secs(1);
 
+impl Usage {
+    pub(crate) fn floor_bytes(&self) -> u64 {
+        MAX_MARGIN_BYTES.min(self.total_bytes / MARGINS_PER_DISK)
+    }
+}
+
 /// Whether the disk that holds a directory has room.
 pub struct Space {
     dir: PathBuf,
@@ -185,10 +191,10 @@ impl Keeper {
 
     /// Gives up `wanted` bytes of the reserve, and says whether there were any. Or else judges the room that is left.
     async fn round(&mut self, wanted: u64, calm: bool) -> io::Result<bool> {
-        let Usage { free_bytes, total_bytes } = self.measure().await?;
-        let floor = MAX_MARGIN_BYTES.min(total_bytes / MARGINS_PER_DISK);
+        let usage = self.measure().await?;
+        let (free_bytes, floor) = (usage.free_bytes, usage.floor_bytes());
         self.space.free_bytes.store(free_bytes, Relaxed);
-        self.space.total_bytes.store(total_bytes, Relaxed);
+        self.space.total_bytes.store(usage.total_bytes, Relaxed);
         self.space.floor_bytes.store(floor, Relaxed);
         if wanted > 0 {
             return Ok(self.release(wanted).await.unwrap_or(false));

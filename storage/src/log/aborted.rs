@@ -64,6 +64,12 @@ impl AbortedIndex {
         entries.filter(move |entry| entry.first < end && entry.marker >= start)
     }
 
+    /// Whether the batch has records of one of them.
+    pub fn holds(&self, batch: &Batch) -> bool {
+        let base = batch.base_offset();
+        batch.needs_marker() && self.overlapping(base..base + 1).any(|it| Some(it.producer_id) == batch.producer_id())
+    }
+
     /// What a consumer must be told with these consecutive batches.
     pub fn among(&self, batches: &[Batch]) -> Vec<Transaction> {
         let Some((first, last)) = batches.first().zip(batches.last()) else { return Vec::new() };

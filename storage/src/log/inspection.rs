@@ -3,6 +3,7 @@
 //! Damage below the checkpoint never shortens a log. It leaves a [`Hole`]: offsets whose epochs and place on disk are
 //! still known. One run of one broker writes all the batches of an epoch, so any log that has the same epoch at those
 //! offsets has the very bytes that are missing. Replicas that are damaged in different places can mend one another.
+//! Where compaction has changed the bytes, that takes a [`Splice`](super::Splice).
 
 use std::fmt;
 use std::ops::Range;
@@ -12,10 +13,10 @@ use super::{Epochs, Log, Shared};
 use crate::disk::if_found;
 use crate::segment::{self, Kind, Repair, Segment, SegmentReader, Survey, Unreadable};
 use crate::store::{LogKey, Store, dirs};
-use crate::{Batch, Offset, PartitionId, ReadError};
+use crate::{Batch, Marks, Offset, PartitionId, ReadError};
 
 /// One reading of one segment. Like a [`Hole`], it needs no lock, and fails with [`ReadError::Changed`] once the log has
-/// been cut or has let the segment go.
+/// been cut, or has replaced the segment or let it go.
 pub struct Inspection {
     site: Site,
     survey: Survey,
@@ -42,6 +43,7 @@ struct Site {
     shared: Arc<Shared>,
     epochs: Arc<Epochs>,
     start: Offset,
+    rewritten: Offset,
     cuts: u64,
     segment: Segment,
 }
@@ -51,7 +53,7 @@ impl Log {
     /// `None` if nothing from `offset` on is.
     pub fn inspect(&self, offset: Offset) -> Result<Option<Inspection>, ReadError> {
         let view = self.shared.view.lock();
-        if view.cuts_applied != view.cuts_requested {
+        if !view.is_settled() {
             return Err(ReadError::Changed);
         }
         let offset = offset.max(self.summary.start);
@@ -64,6 +66,7 @@ impl Log {
             shared: self.shared.clone(),
             epochs: Arc::new(self.summary.epochs.clone()),
             start: self.summary.start,
+            rewritten: self.marks().rewritten,
             cuts: view.cuts_requested,
             segment,
         };
@@ -131,27 +134,41 @@ impl Hole {
         self.unreadable.offsets.clone()
     }
 
+    /// As many of `batches` as are this log's at `offsets`, from the first on.
+    pub fn fitting(&self, batches: Vec<Batch>, mut offsets: Range<Offset>) -> Vec<Batch> {
+        let fit = |batch: Batch| {
+            let batch = batch.within(offsets.clone());
+            let fits = batch.base_offset() == offsets.start && batch.end_offset() <= offsets.end;
+            offsets.start = batch.end_offset();
+            (fits && self.site.holds(&batch)).then_some(batch)
+        };
+        batches.into_iter().map_while(fit).collect()
+    }
+
+    /// Whether a log with these marks has the very bytes that are missing, for [`Hole::fill`].
+    pub fn has_twin_in(&self, other: Marks) -> bool {
+        self.site.segment.edition == 0 && self.site.rewritten.max(other.rewritten) <= self.offsets().start
+    }
+
     /// Durably writes as many of `batches` as are the ones that the hole begins with, and says whether there were any.
-    pub async fn fill(&mut self, mut batches: Vec<Batch>) -> Result<bool, ReadError> {
+    pub async fn fill(&mut self, batches: Vec<Batch>) -> Result<bool, ReadError> {
         self.site.check()?;
-        let Unreadable { mut offsets, mut position } = self.unreadable.clone();
-        let fitting = batches.iter().take_while(|batch| {
-            let fits = batch.base_offset() == offsets.start
-                && batch.end_offset() <= offsets.end
-                && position + batch.size() as u64 <= self.site.segment.size(Kind::Log)
-                && self.site.holds(batch);
-            if fits {
-                (offsets.start, position) = (batch.end_offset(), position + batch.size() as u64);
-            }
+        let (mut batches, mut position) = (self.fitting(batches, self.offsets()), self.unreadable.position);
+        let within_file = batches.iter().take_while(|batch| {
+            let fits = position + batch.size() as u64 <= self.site.segment.bytes();
+            position += if fits { batch.size() as u64 } else { 0 };
             fits
         });
-        batches.truncate(fitting.count());
-        if batches.is_empty() {
-            return Ok(false);
-        }
+        batches.truncate(within_file.count());
+        let Some(end) = batches.last().map(Batch::end_offset) else { return Ok(false) };
         self.site.repair(Repair::Batches(self.unreadable.position, batches)).await?;
-        self.unreadable = Unreadable { offsets, position };
+        self.unreadable = Unreadable { offsets: end..self.offsets().end, position };
         Ok(true)
+    }
+
+    /// The segment that it is in, unless that has changed.
+    pub(super) fn segment(&self) -> Result<Segment, ReadError> {
+        self.site.check().map(|()| self.site.segment)
     }
 }
 
@@ -162,7 +179,11 @@ impl Site {
     }
 
     fn check(&self) -> Result<(), ReadError> {
-        self.shared.view.lock().still_holds(self.segment.end + -1, self.cuts).then_some(()).ok_or(ReadError::Changed)
+        let view = self.shared.view.lock();
+        let listed = segment::from_offset(&view.segments, self.segment.base).first();
+        let is_there =
+            view.still_holds(self.segment.end + -1, self.cuts) && listed.is_some_and(|it| it.is(&self.segment));
+        is_there.then_some(()).ok_or(ReadError::Changed)
     }
 
     async fn read<T: Send + 'static>(
@@ -174,7 +195,6 @@ impl Site {
     }
 
     async fn repair(&self, repair: Repair) -> Result<(), ReadError> {
-        let done = self.store.repair(self.key, self.cuts, self.segment.base, repair).await;
-        done.then_some(()).ok_or(ReadError::Changed)
+        self.store.repair(self.key, self.cuts, self.segment, repair).await.and_then(|()| self.check())
     }
 }

@@ -10,7 +10,9 @@ mod inspection;
 mod producers;
 mod read;
 mod retention;
+mod rewrite;
 mod shared;
+mod splice;
 mod summary;
 mod transactions;
 
@@ -25,7 +27,9 @@ pub use inspection::{Finding, Hole, Inspection};
 pub(crate) use producers::UNKNOWN_TIME;
 pub use producers::{MarkerSource, ProducerState, SequenceError};
 pub use read::{Found, PendingRead, Read};
+pub(crate) use rewrite::{Cursor, Rewrite};
 pub(crate) use shared::{Shared, View};
+pub use splice::Splice;
 pub use summary::LogOrigin;
 pub(crate) use summary::Summary;
 
@@ -44,9 +48,9 @@ pub enum Appended {
 pub struct Log {
     store: Store,
     key: LogKey,
-    shared: Arc<Shared>,
-    config: LogConfig,
-    summary: Summary,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) config: LogConfig,
+    pub(crate) summary: Summary,
     committed: Offset,
     deleted_before: Offset,
 }
@@ -141,7 +145,7 @@ impl Log {
         Ok(Appended::New(batch))
     }
 
-    /// The batch must begin at the log's end.
+    /// The batch must have been [admitted](Log::admit), and begin at the log's end.
     pub fn append_as_follower(&mut self, batch: Batch, now: Timestamp) {
         assert_eq!(batch.base_offset(), self.summary.end, "a batch continues its log");
         self.append(batch, now, false);
@@ -149,7 +153,12 @@ impl Log {
 
     /// Removes everything from `end` on. Appends may follow at once, unless `end` lies within a batch: that whole batch
     /// goes, perhaps without `end()` showing it, so truncate again, to an offset between two batches.
+    ///
+    /// A cut into what is compacted empties the log, since what it takes may have superseded records that are gone.
     pub fn truncate(&mut self, mut end: Offset) {
+        if end < self.marks().rewritten.min(self.summary.end) {
+            return self.reset(LogOrigin::default());
+        }
         if end < self.summary.start {
             self.summary.truncate(end);
             return self.reset(self.origin());
@@ -205,12 +214,13 @@ impl Log {
             committed: start,
             cuts_requested: view.cuts_requested + 1,
             cuts_applied: view.cuts_applied,
+            swaps: view.swaps,
             stored: view.stored.min(start),
             ..View::default()
         };
     }
 
-    fn queue(&self, change: Change) {
+    pub(crate) fn queue(&self, change: Change) {
         self.store.queue_change(self.key, change);
     }
 }

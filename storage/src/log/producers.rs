@@ -224,6 +224,21 @@ impl Producers {
         greatest.is_some() || dated > 0
     }
 
+    pub fn forgotten_up_to(&self) -> Option<i64> {
+        self.forgotten_up_to
+    }
+
+    pub fn forget_up_to(&mut self, id: Option<i64>) {
+        self.forgotten_up_to = self.forgotten_up_to.max(id);
+    }
+
+    /// Where each batch and marker begins that is still known.
+    pub fn remembered(&self) -> impl Iterator<Item = Offset> {
+        self.by_id.values().flat_map(|Producer { batches, markers, .. }| {
+            batches.iter().map(|batch| batch.base).chain(markers.iter().map(|marker| marker.offset))
+        })
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = i64> {
         self.by_id.keys().copied()
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 
@@ -12,6 +13,8 @@ use crate::{Batch, LeaderEpoch, Offset, ReadError, Timestamp};
 
 /// Finding a record by time usually takes a batch or two past an index entry.
 const SEARCH_BYTES: usize = 16 << 10;
+/// A read that meets a swap fails once that is over, so that its caller can try again at once.
+const SWAP_POLL: Duration = Duration::from_millis(1);
 
 /// Await it outside the log's lock. It does nothing until then.
 pub type PendingRead = BoxFuture<'static, Result<Vec<Batch>, ReadError>>;
@@ -33,7 +36,8 @@ type Search = Result<Option<Found>, ReadError>;
 
 impl Log {
     /// Reads whole batches that end by `until`, from the one that holds `from`. It may stop short of `max_bytes`, and
-    /// exceeds it only to return `at_least_one`.
+    /// exceeds it only to return `at_least_one`. A filler is cut to begin at `from`, so that it continues any log that
+    /// ends there.
     pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Read {
         let until = until.min(self.summary.end);
         if from >= until {
@@ -53,7 +57,7 @@ impl Log {
             if batch.end_offset() > until || (size > max_bytes && !(at_least_one && batches.is_empty())) {
                 break;
             }
-            batches.push(batch.clone());
+            batches.push(batch.clone().within(from..until));
         }
         Read::Ready(batches)
     }
@@ -97,14 +101,22 @@ impl Log {
         job: impl FnOnce(Files) -> F,
     ) -> BoxFuture<'static, Result<T, ReadError>> {
         let (store, shared, from) = (self.store.clone(), self.shared.clone(), offsets.start);
-        let cuts = shared.view.lock().cuts_requested;
+        let (cuts, swaps) = {
+            let view = shared.view.lock();
+            (view.cuts_requested, view.swaps)
+        };
         let job =
             job(Files { disk: store.disk(), shared: shared.clone(), epochs: self.summary.epochs.clone(), offsets });
         Box::pin(async move {
             let result = store.run_read(job).await?;
+            while shared.view.lock().swapping {
+                tokio::time::sleep(SWAP_POLL).await;
+            }
             let view = shared.view.lock();
             let failed_at = match result {
-                _ if !view.still_holds(from, cuts) => return Err(ReadError::Changed),
+                _ if !view.still_holds(from, cuts) || view.swapping || view.swaps != swaps => {
+                    return Err(ReadError::Changed);
+                }
                 Err(ReadError::Damaged { offset, .. }) => offset,
                 Err(ReadError::Io(_)) => from,
                 _ => return result,
@@ -135,7 +147,7 @@ impl Files {
             Some(good) => batches.truncate(good),
             None => {}
         }
-        Ok(batches)
+        Ok(batches.into_iter().map(|batch| batch.within(self.offsets.clone())).collect())
     }
 
     async fn find_time(&self, time: Timestamp, cached: &[Batch]) -> Search {

@@ -1,7 +1,7 @@
 //! Which segments a log may let go of.
 
 use super::Log;
-use crate::segment::{self, Kind, Segment};
+use crate::segment::{self, Segment};
 use crate::store::Change;
 use crate::{Offset, Timestamp};
 
@@ -9,7 +9,7 @@ impl Log {
     /// The size of the segments. It trails appends by one commit.
     pub fn size_bytes(&self) -> u64 {
         let view = self.shared.view.lock();
-        segment::from_offset(&view.segments, self.summary.start).iter().map(|segment| segment.size(Kind::Log)).sum()
+        segment::from_offset(&view.segments, self.summary.start).iter().map(Segment::bytes).sum()
     }
 
     /// Moves the start past the oldest segments that are committed and no longer needed, and forgets idle producers.
@@ -35,7 +35,7 @@ impl Log {
             return;
         }
         for segment in segment::from_offset(&view.segments, start) {
-            size = size.saturating_sub(segment.size(Kind::Log));
+            size = size.saturating_sub(segment.bytes());
             let is_needless = segment.end <= self.deleted_before || has_expired(segment, size);
             if segment.end > self.committed || !is_needless {
                 break;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -13,6 +14,8 @@ pub struct Shared {
     pub topic: String,
     pub dir: PathBuf,
     pub view: Mutex<View>,
+    /// Whether there is a [`super::Rewrite`].
+    pub rewriting: AtomicBool,
 }
 
 #[derive(Default)]
@@ -31,9 +34,19 @@ pub struct View {
     pub segments: Vec<Segment>,
     /// The last segment, as it was when its files last held all of it, index entries included.
     pub written: Option<Segment>,
+
+    /// While a segment is swapped in, its name may still lead to the old file.
+    pub swapping: bool,
+    /// Counts the swaps that have ended. A read of the files counts only if none ended or was under way meanwhile.
+    pub swaps: u64,
 }
 
 impl View {
+    /// Whether `segments` describe the files.
+    pub fn is_settled(&self) -> bool {
+        self.cuts_applied == self.cuts_requested && !self.swapping
+    }
+
     /// Whether what the log held at `offset` after `cuts` cuts is still there.
     pub fn still_holds(&self, offset: Offset, cuts: u64) -> bool {
         self.cuts_requested == cuts && self.start <= offset

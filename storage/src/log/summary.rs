@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::transactions::Transactions;
+use crate::compaction::Compaction;
 use crate::{Batch, LogEnd, Offset, Timestamp};
 
 /// A [`Log`](super::Log) has one for what was appended, and the disk's side has another for what it has taken over.
@@ -16,6 +17,7 @@ pub struct Summary {
     pub epochs: Epochs,
     pub producers: Producers,
     pub transactions: Transactions,
+    pub compaction: Compaction,
 }
 
 /// What a replica must know of the records before a log's start to begin there. The default begins at offset 0.
@@ -43,6 +45,17 @@ impl Summary {
             self.transactions.append_data(batch);
         }
         self.end = batch.end_offset();
+        // News only to a log that is being rebuilt from its files.
+        if batch.is_thinned() {
+            self.compaction.marks.rewritten = self.compaction.marks.rewritten.max(self.end);
+        }
+    }
+
+    /// An aborted transaction is known for as long as some replica may have its records.
+    pub fn set_compaction(&mut self, compaction: Compaction) {
+        self.transactions.forget_aborted(compaction.marks.purged);
+        self.producers.forget_up_to(compaction.marks.forgotten_producer);
+        self.compaction = compaction;
     }
 
     pub fn truncate(&mut self, end: Offset) {
@@ -69,6 +82,6 @@ impl Summary {
         epochs.truncate(self.start);
         let transactions = self.transactions.as_of(self.start);
         let producers = self.producers.as_of(self.start, &transactions);
-        LogOrigin(Summary { start: self.start, end: self.start, epochs, producers, transactions })
+        LogOrigin(Summary { start: self.start, end: self.start, epochs, producers, transactions, ..Summary::default() })
     }
 }

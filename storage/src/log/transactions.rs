@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::aborted::{AbortedIndex, Transaction};
 use super::producers::{MarkerSource, ProducerState, SequenceError};
 use super::{Appended, Log};
-use crate::store::Change;
 use crate::{Batch, LeaderEpoch, Marker, Offset, Outcome, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +30,10 @@ impl Transactions {
     /// Where the producer's open transaction begins.
     pub fn start_of(&self, producer_id: i64) -> Option<Offset> {
         self.open.get(&producer_id).copied()
+    }
+
+    pub fn are_all_settled(&self) -> bool {
+        self.unsettled.is_empty()
     }
 
     pub fn append_data(&mut self, batch: &Batch) {
@@ -90,12 +93,6 @@ impl Log {
     /// A copy that later changes to the log leave alone. It is complete up to the last stable offset.
     pub fn aborted(&self) -> AbortedIndex {
         self.summary.transactions.aborted.clone()
-    }
-
-    /// For when compaction has left no aborted record below `before`. A restart may bring the entries back.
-    pub fn forget_aborted(&mut self, before: Offset) {
-        self.summary.transactions.forget_aborted(before);
-        self.queue(Change::ForgetAborted { before });
     }
 
     /// Whether the log would still know its open transactions after a cut at `end`. It does after any cut that spares

@@ -3,6 +3,7 @@
 //! The two indexes beside it are only hints. They have no checksum, so a reader checks each entry that it uses against
 //! the batch it names, and reads from the segment's start if the two disagree.
 
+mod draft;
 mod files;
 mod first;
 mod index;
@@ -18,10 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, LogConfig, Offset, Timestamp};
 
+pub(crate) use draft::{Draft, replace};
 pub(crate) use files::{DELETED, OpenFiles, Unsynced, marked, remove_all, sweep};
 pub use index::{Entry, OffsetEntry, TimeEntry};
 pub use reader::ReadError;
-pub(crate) use reader::SegmentReader;
+pub(crate) use reader::{SCAN_BYTES, SegmentReader};
 pub(crate) use repair::Repair;
 pub(crate) use survey::{Rebuilt, Survey, Unreadable};
 pub(crate) use writer::Segments;
@@ -64,6 +66,8 @@ impl Kind {
 pub(crate) struct Segment {
     pub base: Offset,
     pub end: Offset,
+    /// Zero until the segment is written anew. Then it is a number that no other segment of the store has.
+    pub edition: u64,
     /// The size of each file, by `Kind`.
     sizes: [u64; 3],
     /// The first batch that has the greatest timestamp.
@@ -72,9 +76,9 @@ pub(crate) struct Segment {
     indexed_position: u64,
     indexed_timestamp: Timestamp,
     /// The first batch's time, from which the segment's age counts.
-    first_time: Timestamp,
+    pub first_time: Timestamp,
     /// The broker's time at the last append.
-    written_at: Timestamp,
+    pub written_at: Timestamp,
 }
 
 impl Segment {
@@ -82,6 +86,7 @@ impl Segment {
         Segment {
             base,
             end: base,
+            edition: 0,
             sizes: [0; 3],
             newest: TimeEntry::NONE,
             indexed_position: 0,
@@ -93,6 +98,15 @@ impl Segment {
 
     pub fn size(&self, kind: Kind) -> u64 {
         self.sizes[kind as usize]
+    }
+
+    /// Whether both describe the same files, though one may have grown since.
+    pub fn is(&self, other: &Segment) -> bool {
+        (self.base, self.edition) == (other.base, other.edition)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.size(Kind::Log)
     }
 
     /// The time from which retention counts.
@@ -108,6 +122,15 @@ impl Segment {
             && batch.max_timestamp().or(now).0.saturating_sub(self.first_time.0) <= config.segment_ms - jitter_ms
             && index_bytes + LARGEST_ENTRY_BYTES <= config.segment_index_bytes;
         fits || self.base == self.end
+    }
+
+    /// Whether the two would make one segment. Retention goes by a segment's newest record, so where there is any, old
+    /// records must not keep getting newer company.
+    pub fn could_absorb(&self, next: &Segment, config: &LogConfig) -> bool {
+        let span_ms = next.last_time().0.saturating_sub(self.first_time.or(next.first_time).0);
+        self.bytes() + next.bytes() <= config.segment_bytes.min(INDEX_RANGE)
+            && next.end - self.base <= INDEX_RANGE as i64
+            && (config.retention_ms.is_none() || span_ms <= config.segment_ms)
     }
 
     /// Accounts for a batch, and adds any index entries that it earns to `indexes`.

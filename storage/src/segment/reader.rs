@@ -19,7 +19,7 @@ pub const SCAN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("the log was truncated or deleted during the read")]
+    #[error("the log was truncated, compacted or deleted during the read")]
     Changed,
     /// `offset` is where the first bad batch begins.
     #[error("{path:?} is damaged at offset {offset}")]

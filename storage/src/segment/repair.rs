@@ -13,10 +13,10 @@ pub enum Repair {
 }
 
 impl Segments {
-    /// Durably mends the segment at `base`, if there still is one. Everything must have been written.
-    pub async fn mend(&mut self, files: &mut OpenFiles, base: Offset, repair: Repair) -> io::Result<()> {
-        let Ok(index) = self.list.binary_search_by_key(&base, |segment| segment.base) else { return Ok(()) };
-        let segment = &mut self.list[index];
+    /// Durably mends a segment, if it is still there. Everything must have been written.
+    pub async fn mend(&mut self, files: &mut OpenFiles, old: Segment, repair: Repair) -> io::Result<()> {
+        let Some(segment) = self.list.iter_mut().find(|segment| segment.is(&old)) else { return Ok(()) };
+        let base = segment.base;
         let mut opened = Vec::new();
         for kind in Kind::ALL {
             opened.push(files.get(kind.path(&self.dir, base)).await?);
@@ -58,7 +58,7 @@ impl Segment {
     /// What was appended since the survey only goes without index entries.
     fn adopt(&mut self, rebuilt: Segment) {
         if rebuilt.end == self.end {
-            *self = Segment { first_time: self.first_time, ..rebuilt };
+            *self = Segment { first_time: self.first_time, edition: self.edition, ..rebuilt };
         } else {
             self.sizes[1..].copy_from_slice(&rebuilt.sizes[1..]);
         }

@@ -24,12 +24,10 @@ pub struct Backlog {
 
 pub fn is_slow(log: &LogWriter, change: &Change) -> bool {
     match change {
-        Change::Truncate(_) | Change::Reset(_) => true,
+        Change::Truncate(_) | Change::Reset(_) | Change::Compaction(_) | Change::Swap { .. } => true,
         Change::Remove { .. } => log.recorded,
         Change::Configure(config) => log.buffered && config.durable,
-        Change::Append { .. } | Change::Trim(_) | Change::ExpireProducers { .. } | Change::ForgetAborted { .. } => {
-            false
-        }
+        Change::Append { .. } | Change::Trim(_) | Change::ExpireProducers { .. } | Change::Roll(_) => false,
     }
 }
 

@@ -21,7 +21,7 @@ use super::worker::Worker;
 use super::write_behind::WriteBehind;
 use super::{LogKey, StoreError, dirs};
 use crate::disk::Disk;
-use crate::segment::{self, Kind, OpenFiles, Unsynced};
+use crate::segment::{self, Kind, OpenFiles, Segment, Unsynced};
 use crate::{PartitionId, StoreOptions};
 
 pub struct Committer {
@@ -120,7 +120,7 @@ impl Committer {
             }
             Command::Repair { key, cuts, segment, repair, done } => {
                 if let Some(log) = self.logs.get_mut(&key).filter(|log| log.cuts == cuts && !self.closing) {
-                    log.repair(&mut self.files, &mut self.cache, segment, repair).await?;
+                    log.repair(&mut self.files, &mut self.cache, *segment, repair).await?;
                     self.queue.note_progress();
                     _ = done.send(());
                 }
@@ -153,6 +153,7 @@ impl Committer {
                 self.files.note_vanished(outcome?).await?;
                 self.finish_checkpoint().await?;
             }
+            Command::Fail(error) => return Err(error),
             Command::Abandon => self.stopped = true,
         }
         Ok(())
@@ -205,7 +206,14 @@ impl Committer {
                 self.schedule.wanted = true;
             }
             Change::ExpireProducers { now, cutoff } => drop(log.summary.expire_producers(now, cutoff)),
-            Change::ForgetAborted { before } => log.summary.transactions.forget_aborted(before),
+            Change::Compaction(compaction) => {
+                log.summary.set_compaction(*compaction);
+                log.save(&mut self.files, &mut self.cache).await?;
+                let buffered = log.buffered;
+                self.record(key, buffered)?;
+            }
+            Change::Roll(base) => log.roll(&mut self.files, &mut self.cache, base).await?,
+            Change::Swap { segment, cuts, done } => _ = done.send(self.swap(key, *segment, cuts).await?),
             Change::Remove { set_aside } => self.remove(key, set_aside).await?,
         }
         Ok(())
@@ -314,6 +322,22 @@ impl Committer {
         self.sweep(key);
         self.announce([key].into_iter());
         Ok(())
+    }
+
+    async fn swap(&mut self, key: LogKey, segment: Segment, cuts: u64) -> io::Result<bool> {
+        let log = writer(&mut self.logs, key);
+        log.save(&mut self.files, &mut self.cache).await?;
+        if !log.begin_swap(segment, cuts) {
+            return Ok(false);
+        }
+        let buffered = log.buffered;
+        self.record(key, buffered)?;
+        self.journal.commit().await?;
+        let replaced = self.logs[&key].finish_swap(&mut self.files, &segment).await?;
+        self.background.submit(async move { drop(replaced) });
+        self.sweep(key);
+        tracing::debug!(name: "segment swaps", "offsets {} to {} were written anew", segment.base, segment.end + -1);
+        Ok(true)
     }
 
     async fn remove(&mut self, key: LogKey, set_aside: bool) -> io::Result<()> {

@@ -10,8 +10,9 @@ use super::cache::{Cache, Cached, weight};
 use super::checkpoint::Snapshot;
 use super::journal::{Entry, Journal};
 use super::{LogKey, Store, dirs};
+use crate::disk::File;
 use crate::log::{Shared, Summary, View};
-use crate::segment::{DELETED, Kind, OpenFiles, Repair, Segments, Unsynced};
+use crate::segment::{self, DELETED, Kind, OpenFiles, Repair, Segment, Segments, Unsynced};
 use crate::{Batch, Log, LogConfig, Loss, LossKind, Offset, Timestamp, disk};
 
 /// How a log's appends in one commit come to be stored.
@@ -63,7 +64,7 @@ impl LogWriter {
         LogWriter {
             key,
             segments: Segments::new(dir.clone(), segments),
-            shared: Arc::new(Shared { id, topic, dir, view: Mutex::default() }),
+            shared: Arc::new(Shared { id, topic, dir, view: Mutex::default(), rewriting: false.into() }),
             config,
             clock,
             loss,
@@ -212,11 +213,11 @@ impl LogWriter {
         &mut self,
         files: &mut OpenFiles,
         cache: &mut Cache,
-        segment: Offset,
+        segment: Segment,
         repair: Repair,
     ) -> io::Result<()> {
         dirs::restore(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
-        Kind::ALL.iter().for_each(|kind| files.close(&kind.path(&self.shared.dir, segment)));
+        Kind::ALL.iter().for_each(|kind| files.close(&kind.path(&self.shared.dir, segment.base)));
         self.write_all(files, cache).await?;
         self.segments.mend(files, segment, repair).await?;
         if let Some(mut view) = self.publish_segments() {
@@ -224,6 +225,36 @@ impl LogWriter {
         }
         self.publish_written();
         Ok(())
+    }
+
+    pub async fn roll(&mut self, files: &mut OpenFiles, cache: &mut Cache, base: Offset) -> io::Result<()> {
+        if self.segments.list.last().is_some_and(|active| active.base == base) {
+            self.segments.roll(self.summary.end);
+            self.changed_since_checkpoint = true;
+        }
+        self.write_all(files, cache).await
+    }
+
+    /// Lists a segment in place of those that it was made from, unless a cut or retention has come between.
+    pub fn begin_swap(&mut self, segment: Segment, cuts: u64) -> bool {
+        let mut view = self.shared.view.lock();
+        let first = self.segments.list.get(self.segments.count_before(self.summary.start));
+        let is_current = view.cuts_requested == cuts && first.is_some_and(|first| first.base <= segment.base);
+        if !is_current || !segment::replace(&mut self.segments.list, segment) {
+            return false;
+        }
+        view.segments.clone_from(&self.segments.list);
+        view.evict(segment.end, cuts);
+        view.swapping = true;
+        true
+    }
+
+    /// Returns the file that was replaced, still open.
+    pub async fn finish_swap(&self, files: &mut OpenFiles, segment: &Segment) -> io::Result<Option<Arc<dyn File>>> {
+        let replaced = self.segments.install(files, segment).await;
+        let view = &mut *self.shared.view.lock();
+        (view.swapping, view.swaps) = (false, view.swaps + 1);
+        replaced
     }
 
     /// Syncs the written batches, and returns the entry that says so.

@@ -34,8 +34,8 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use crate::disk::{self, Disk};
-use crate::segment::Repair;
-use crate::{Log, LogConfig, Loss, Offset, PartitionId, StoreOptions};
+use crate::segment::{Repair, Segment};
+use crate::{Log, LogConfig, Loss, PartitionId, ReadError, StoreOptions};
 use checkpoint::{Checkpoint, Snapshot};
 use committer::Committer;
 pub(crate) use dirs::RAFT_DIR;
@@ -45,7 +45,7 @@ pub use queue::Events;
 use queue::{Command, Purpose, Queue};
 use recovery::Recovered;
 pub use suspects::Suspects;
-pub(crate) use worker::Worker;
+pub(crate) use worker::{Asker, Worker};
 
 const READERS: usize = 2;
 
@@ -86,6 +86,7 @@ struct Inner {
     dir: PathBuf,
     queue: Arc<Queue>,
     next_key: AtomicU64,
+    last_edition: AtomicU64,
     readers: [Worker; READERS],
     reads: AtomicUsize,
 }
@@ -102,6 +103,11 @@ impl Store {
             dir: dir.clone(),
             queue: queue.clone(),
             next_key: writers.iter().map(|writer| writer.key.0 + 1).max().unwrap_or(0).into(),
+            last_edition: writers
+                .iter()
+                .flat_map(|log| &log.segments.list)
+                .fold(0, |last, it| it.edition.max(last))
+                .into(),
             readers: std::array::from_fn(|_| Worker::new(disk.clone(), "log-reader")),
             reads: AtomicUsize::new(0),
         }));
@@ -132,6 +138,11 @@ impl Store {
 
     pub fn pending_bytes(&self) -> usize {
         self.0.queue.pending_bytes.load(Ordering::Relaxed)
+    }
+
+    /// The weight of all the batches that have been stored, for telling whether the store is busy.
+    pub fn stored_bytes(&self) -> usize {
+        self.0.queue.released_bytes.load(Ordering::Relaxed)
     }
 
     /// Waits for room, or until all that is pending now has been written. So others cannot starve the caller by keeping
@@ -185,11 +196,25 @@ impl Store {
         self.0.queue.push(Command::Change(key, change));
     }
 
-    /// Says whether the repair was made.
-    pub(crate) async fn repair(&self, key: LogKey, cuts: u64, segment: Offset, repair: Repair) -> bool {
+    pub(crate) async fn repair(
+        &self,
+        key: LogKey,
+        cuts: u64,
+        segment: Segment,
+        repair: Repair,
+    ) -> Result<(), ReadError> {
         let (done, finished) = oneshot::channel();
-        self.0.queue.push_urgent(Command::Repair { key, cuts, segment, repair, done });
-        finished.await.is_ok()
+        self.0.queue.push_urgent(Command::Repair { key, cuts, segment: Box::new(segment), repair, done });
+        finished.await.map_err(|_| ReadError::Changed)
+    }
+
+    /// Stops the store, after a write has failed on another worker.
+    pub(crate) fn fail(&self, error: io::Error) {
+        self.0.queue.push_urgent(Command::Fail(error));
+    }
+
+    pub(crate) fn next_edition(&self) -> u64 {
+        self.0.last_edition.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     pub(crate) fn disk(&self) -> Arc<dyn Disk> {

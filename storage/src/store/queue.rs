@@ -20,8 +20,9 @@ use tokio::time::{Instant, Sleep};
 use super::cache::weight;
 use super::log_writer::LogWriter;
 use super::{LogKey, StoreError, Suspects};
+use crate::compaction::Compaction;
 use crate::log::Summary;
-use crate::segment::Repair;
+use crate::segment::{Repair, Segment};
 use crate::{Batch, LogConfig, Offset, PartitionId, Timestamp};
 
 /// How often deferred writes go to their segments.
@@ -34,7 +35,7 @@ pub enum Command {
     Repair {
         key: LogKey,
         cuts: u64,
-        segment: Offset,
+        segment: Box<Segment>,
         repair: Repair,
         done: oneshot::Sender<()>,
     },
@@ -43,19 +44,37 @@ pub enum Command {
     Checkpoint(Purpose, oneshot::Sender<()>),
     /// From the background worker.
     Checkpointed(io::Result<Vec<PathBuf>>),
+    Fail(io::Error),
     /// The store was dropped without being closed.
     Abandon,
 }
 
 pub enum Change {
-    Append { batch: Batch, now: Timestamp, keep_cached: bool },
+    Append {
+        batch: Batch,
+        now: Timestamp,
+        keep_cached: bool,
+    },
     Configure(LogConfig),
     Truncate(Offset),
     Reset(Box<Summary>),
     Trim(Offset),
-    ExpireProducers { now: Timestamp, cutoff: Timestamp },
-    ForgetAborted { before: Offset },
-    Remove { set_aside: bool },
+    ExpireProducers {
+        now: Timestamp,
+        cutoff: Timestamp,
+    },
+    Compaction(Box<Compaction>),
+    /// Ends the last segment, if it still is the one that begins here.
+    Roll(Offset),
+    /// Puts a durable draft in place, unless the log has had more than this many cuts. `done` says whether it did.
+    Swap {
+        segment: Box<Segment>,
+        cuts: u64,
+        done: oneshot::Sender<bool>,
+    },
+    Remove {
+        set_aside: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +89,7 @@ pub enum Purpose {
 pub struct Queue {
     state: Mutex<State>,
     pub pending_bytes: AtomicUsize,
-    released_bytes: AtomicUsize,
+    pub released_bytes: AtomicUsize,
     max_pending_bytes: usize,
     pub suspects: Suspects,
     room: Notify,

@@ -140,6 +140,7 @@ pub async fn recover(disk: Arc<dyn Disk>, root: PathBuf, options: StoreOptions) 
         let mut log = LogWriter::new(&root, promise.snapshot.clone(), LogConfig::default());
         (log.recorded, log.has_dir) = (true, with_dirs.contains(&log.key));
         if log.has_dir {
+            log.segments.settle_drafts(&*files.disk).await?;
             incomplete.extend(log.segments.incomplete(&*files.disk).await?.iter().map(|&base| (log.shared.id, base)));
         }
         log.loss = log.loss.max(torn.then_some(LossKind::Torn));

@@ -44,4 +44,34 @@ impl Worker {
         });
         result.await.map_err(|_| io::Error::other(format!("the {} has stopped", self.name)))
     }
+
+    /// Runs a long job, and gives it the answers that take a timer or the network.
+    pub async fn converse<Q, A, J, F>(
+        &self,
+        job: impl FnOnce(Asker<Q, A>) -> J,
+        mut answer: impl FnMut(Q) -> F,
+    ) -> io::Result<J::Output>
+    where
+        J: Future<Output: Send> + Send + 'static,
+        F: Future<Output = A>,
+    {
+        let (asker, mut questions) = mpsc::unbounded_channel();
+        let answering = async {
+            while let Some((question, reply)) = questions.recv().await {
+                _ = oneshot::Sender::send(reply, answer(question).await);
+            }
+        };
+        futures::future::join(self.run(job(Asker(asker))), answering).await.0
+    }
+}
+
+pub struct Asker<Q, A>(mpsc::UnboundedSender<(Q, oneshot::Sender<A>)>);
+
+impl<Q, A> Asker<Q, A> {
+    /// `None` if nobody waits for the job any more.
+    pub async fn ask(&self, question: Q) -> Option<A> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send((question, reply)).ok()?;
+        answer.await.ok()
+    }
 }

@@ -1,5 +1,6 @@
 //! The store, through its public interface, on a simulated disk.
 
+mod compaction;
 mod crashes;
 mod damage;
 mod deletion;

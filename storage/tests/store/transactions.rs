@@ -156,8 +156,6 @@ async fn a_consumer_is_not_told_of_an_abort_whose_marker_compaction_took() {
     let ending = end(&mut log, marker(1, 0, Abort, 0));
     let next = append(&mut log, data(1, 0, 1), EPOCH);
     let (index, filler) = (log.aborted(), BatchBuilder::new(Offset(0), EPOCH).finish(Offset(2)));
-    log.forget_aborted(Offset(2));
-    assert_eq!(aborted(&log), []);
     assert_eq!([index.among(&[first]).len(), index.among(&[ending, next.clone()]).len()], [1, 1]);
     assert_eq!(index.among(&[filler, next]), []);
 }
