@@ -1,6 +1,7 @@
 //! `producer-perf-test`: sends made-up records, and tells how fast they were acknowledged.
 
 mod payloads;
+mod source;
 mod stats;
 
 use std::io::Write;
@@ -10,15 +11,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use logboom_client::env::Env;
-use logboom_client::{Producer, ProducerConfig, ProducerRecord};
+use logboom_client::{Config, Producer, ProducerConfig, TransactionalProducer};
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use self::payloads::{PayloadArgs, Payloads};
+use self::payloads::PayloadArgs;
+use self::source::Source;
 use self::stats::Stats;
 use super::common::{ConnectArgs, OutputArgs, Progress, Stdout, block_on};
 use super::console_producer::Failures;
+
+const DEFAULT_TRANSACTION_DURATION: Duration = Duration::from_secs(3);
 
 /// Measure how fast records can be written
 #[derive(clap::Args)]
@@ -58,9 +62,12 @@ pub struct ProducerPerfTest {
     /// Print the producer's counters at the end
     #[arg(long)]
     print_metrics: bool,
-    /// Refused: the producer has no transactions
-    #[arg(long, value_name = "ID", alias = "transaction-duration-ms", hide = true)]
-    transactional_id: Vec<String>,
+    /// Write in transactions, under this id [default: a new one]
+    #[arg(long, value_name = "ID")]
+    transactional_id: Option<String>,
+    /// Write in transactions, and commit each once it is this old [default: 3000]
+    #[arg(long, value_name = "MS")]
+    transaction_duration_ms: Option<NonZeroU32>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -77,9 +84,8 @@ enum Keys {
 impl ProducerPerfTest {
     pub fn run(self) -> Result<()> {
         self.check()?;
-        let mut config = ProducerConfig::default();
-        config.client.client_id = "perf-producer-client".to_owned();
-        let mut config = self.connect.config(config)?;
+        let env = Env::real();
+        let mut config = self.config(&env)?;
         let mut random = SmallRng::seed_from_u64(self.random_seed as u64);
         let payloads = self.payload.prepare(&self, &mut random)?;
         if self.warmup_records > 0 {
@@ -87,29 +93,38 @@ impl ProducerPerfTest {
             self.tell(&format!("Warmup first {} records. {after}", self.warmup_records))?;
         }
         block_on(async {
-            let (env, failures) = (Env::real(), Arc::new(Failures::default()));
+            let failures = Arc::new(Failures::default());
             let stats = Arc::new(Stats::new(env.clock.clone(), self.warmup_records));
             config.interceptors = vec![stats.clone(), failures.clone()];
-            let producer = Producer::with_env(config, env)?;
-            producer.client().reach().await?;
+            let (client_id, source) = (config.client.client_id.clone(), Source::new(&self, payloads, random));
             let send_and_close = async {
-                let sent = self.send(&producer, payloads, random).await;
-                producer.close().await;
-                sent
+                match config.transactional_id {
+                    Some(_) => self.send_in_transactions(TransactionalProducer::with_env(config, env)?, source).await,
+                    None => send(Producer::with_env(config, env)?, source).await,
+                }
             };
             tokio::select! {
                 biased;
                 ended = self.show_progress(&stats) => ended?,
                 ended = send_and_close => ended?,
             }
-            let metrics = self.print_metrics.then(|| (producer.client().config().client_id.as_str(), failures.count()));
+            let metrics = self.print_metrics.then(|| (client_id.as_str(), failures.count()));
             self.output.print(&stats.report(metrics))?;
             failures.verdict()
         })
     }
 
+    fn config(&self, env: &Env) -> Result<ProducerConfig> {
+        let mut config = ProducerConfig::default();
+        config.client.client_id = "perf-producer-client".to_owned();
+        config.transactional_id =
+            self.transaction_duration_ms.map(|_| format!("performance-producer-{}", env.random.next::<u64>()));
+        let mut config = self.connect.config(config)?;
+        self.transactional_id.iter().try_for_each(|id| config.set("transactional.id", id))?;
+        Ok(config)
+    }
+
     fn check(&self) -> Result<()> {
-        ensure!(self.transactional_id.is_empty(), "this producer has no transactions");
         ensure!(self.throughput.abs() > 0.0, "--throughput must be above 0, or -1 for no limit");
         ensure!(self.warmup_records < self.num_records.get(), "--warmup-records must be below --num-records");
         if self.record_key_range.is_some() && self.key_distribution == Keys::None {
@@ -118,24 +133,27 @@ impl ProducerPerfTest {
         Ok(())
     }
 
-    async fn send(&self, producer: &Producer, mut payloads: Payloads, mut random: SmallRng) -> Result<()> {
-        let (start, mut digits) = (Instant::now(), itoa::Buffer::new());
-        let mut allowed = if self.throughput < 0.0 { u64::MAX } else { 1 };
-        for number in 0..self.num_records.get() {
-            if number >= allowed {
-                let due = Duration::from_secs_f64((number as f64 / self.throughput).min(u32::MAX.into()));
-                sleep_until(start + due).await;
-                allowed = (start.elapsed().as_secs_f64() * self.throughput) as u64 + 1;
+    async fn send_in_transactions(&self, mut producer: TransactionalProducer, mut source: Source<'_>) -> Result<()> {
+        producer.client().reach().await?;
+        producer.init().await?;
+        let duration = self.transaction_duration_ms.map(|millis| Duration::from_millis(millis.get().into()));
+        let send_all = async {
+            while !source.is_spent() {
+                let transaction = producer.begin().await?;
+                let until = Instant::now() + duration.unwrap_or(DEFAULT_TRANSACTION_DURATION);
+                while let Some(record) = source.next().await {
+                    transaction.send(record).await?;
+                    if Instant::now() >= until {
+                        break;
+                    }
+                }
+                transaction.commit().await?;
             }
-            let mut record = ProducerRecord::to(&self.topic).value(payloads.next(number, &mut random));
-            if let Some(range) = self.record_key_range.map(|range| u64::from(range.get())) {
-                let key =
-                    if self.key_distribution == Keys::Range { number % range } else { random.random_range(..range) };
-                record = record.key(digits.format(key));
-            }
-            producer.send(record).await?;
-        }
-        Ok(())
+            anyhow::Ok(())
+        };
+        let sent = send_all.await;
+        let closed = producer.close().await;
+        sent.and(closed.map_err(Into::into))
     }
 
     /// Ends only if standard output fails.
@@ -159,4 +177,17 @@ impl ProducerPerfTest {
         }
         Ok(())
     }
+}
+
+async fn send(producer: Producer, mut source: Source<'_>) -> Result<()> {
+    producer.client().reach().await?;
+    let send_all = async {
+        while let Some(record) = source.next().await {
+            producer.send(record).await?;
+        }
+        Ok(())
+    };
+    let sent = send_all.await;
+    producer.close().await;
+    sent
 }

@@ -35,7 +35,7 @@ impl Member {
         Member { consumer, records: Vec::new(), changes }
     }
 
-    fn take_changes(&self) -> Vec<Rebalance> {
+    pub fn take_changes(&self) -> Vec<Rebalance> {
         std::mem::take(&mut self.changes.lock())
     }
 }
@@ -68,9 +68,15 @@ pub async fn partitions(cluster: &Cluster, count: i32) -> Vec<TopicPartition> {
     (0..count).map(|index| TopicPartition::new(test_name(), index)).collect()
 }
 
+/// A member's partitions before a rebalance, what it heard, and its partitions afterwards.
+type Third = (Vec<TopicPartition>, Vec<Rebalance>, Vec<TopicPartition>);
+
 /// Three members come and one goes, while records arrive. Returns what the first heard when the third came.
-async fn share_the_work(assignor: &str) -> (Vec<TopicPartition>, Vec<Rebalance>, Vec<TopicPartition>) {
-    let cluster = Cluster::lone().await;
+async fn share_the_work(assignor: &str) -> Third {
+    share_the_work_in(Cluster::lone().await, &[("partition.assignment.strategy", assignor)]).await
+}
+
+pub async fn share_the_work_in(cluster: Cluster, settings: &[(&str, &str)]) -> Third {
     let partitions = partitions(&cluster, 6).await;
     let (mut members, mut written, mut third) = (Vec::<Member>::new(), 0, Default::default());
     for size in [1, 2, 3] {
@@ -78,7 +84,7 @@ async fn share_the_work(assignor: &str) -> (Vec<TopicPartition>, Vec<Rebalance>,
             written += 2;
             cluster.write(partition, &["a", "b"]).await;
         }
-        members.push(Member::new(&cluster, &[("partition.assignment.strategy", assignor), ("max.poll.records", "1")]));
+        members.push(Member::new(&cluster, &[settings, &[("max.poll.records", "1")]].concat()));
         let before = members[0].consumer.assignment();
         settle(&mut members, 6 / size).await;
         third = (before, members[0].take_changes(), members[0].consumer.assignment());

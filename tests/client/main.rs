@@ -9,5 +9,8 @@ mod console_consumer;
 mod consumer;
 mod consumer_groups;
 mod consumer_outages;
+mod consumer_protocol;
 mod producer;
 mod producer_outages;
+mod transaction_outages;
+mod transactions;

@@ -5,13 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
-use logboom_storage::{Batch, BatchError, Offset, Records};
+use logboom_storage::{Batch, BatchError, Offset, Outcome, Records};
 
 use super::{Record, TimestampType};
 use crate::{Error, Header, Isolation, TopicPartition, known};
-
-/// The key of a control record that aborts its producer's transaction: a version, and then this.
-const ABORT: [u8; 2] = [0, 0];
 
 /// A place between two records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +59,9 @@ impl Fetched {
                 // Compaction keeps the header of a batch that it has emptied, for the sake of its producer and offsets.
                 _ if batch.record_count() == 0 => {}
                 (false, None) => batches.push_back(batch),
-                (true, Some(producer)) if is_abort_marker(&batch)? => drop(aborting.remove(&producer)),
+                (true, Some(producer)) if batch.marker().is_some_and(|marker| marker.outcome == Outcome::Abort) => {
+                    aborting.remove(&producer);
+                }
                 _ => {}
             }
         }
@@ -119,10 +118,6 @@ fn append(partition: &Arc<TopicPartition>, batch: &Batch, records: &Records, out
         value: record.value.map(keep),
         headers: record.headers.iter().map(|(key, value)| Header { key: keep(key), value: value.map(keep) }).collect(),
     }));
-}
-
-fn is_abort_marker(control: &Batch) -> Result<bool, BatchError> {
-    Ok(control.open()?.iter().any(|record| record.key.and_then(|key| key.get(2..4)) == Some(&ABORT)))
 }
 
 #[cfg(test)]
@@ -186,6 +181,7 @@ pub(super) mod tests {
             batch(offset..offset + 1, |record| {
                 (record.producer_id, record.transactional) = (producer, producer >= 0);
                 (record.control, record.key) = (marker.is_some(), marker.map(Bytes::from_static));
+                record.value = Some(Bytes::from_static(&[0; 6]));
             })
         });
         let aborted = [(8, 3), (7, 2)]
