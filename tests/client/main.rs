@@ -10,6 +10,7 @@ mod consumer;
 mod consumer_groups;
 mod consumer_outages;
 mod consumer_protocol;
+mod consumer_racks;
 mod producer;
 mod producer_outages;
 mod transaction_outages;
