@@ -17,7 +17,7 @@ use crate::{Client, Error, Topics};
 const ROUND_GRACE: Duration = Duration::from_secs(5);
 
 enum Work {
-    Call(Call),
+    Call(Box<Call>),
     Commit(Pending),
 }
 
@@ -31,7 +31,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
         };
         shared.wake_caller.notify_waiters();
         let outcome = match work {
-            Some(Work::Call(call)) => task.call(call).await,
+            Some(Work::Call(call)) => task.call(*call).await,
             Some(Work::Commit(commits)) => task.commit(commits).await,
             None => {
                 doze(&shared.wake_group_task, wake_at).await;
@@ -54,7 +54,7 @@ fn next_work(state: &mut State) -> Option<Work> {
     let must_wait = is_calls_turn || state.membership.is_mid_round();
     let commits = state.commits.take_if(|_| !must_wait);
     state.committing = commits.is_some();
-    commits.map(Work::Commit).or_else(|| state.membership.next_call(now).map(Work::Call))
+    commits.map(Work::Commit).or_else(|| state.membership.next_call(now).map(Box::new).map(Work::Call))
 }
 
 /// Makes one attempt.
