@@ -17,7 +17,7 @@ use super::common::{ConnectArgs, OutputArgs, block_on};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   logboom features describe
-  logboom features upgrade --release-version 4.4 --dry-run
+  logboom features downgrade --feature transaction.version=1 --dry-run
   logboom features version-mapping --release-version 4.0")]
 pub struct Features {
     #[command(subcommand)]
