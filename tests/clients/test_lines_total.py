@@ -3,6 +3,7 @@
 import pytest
 
 ADMIN_TOOLS = {"topics", "consumer-groups", "configs", "get-offsets", "metadata-quorum", "broker-api-versions"}
+ADMIN_TOOLS |= {"transactions", "delete-records", "leader-election", "log-dirs", "groups", "features"}
 OTHER_TOOLS = {
     "console-producer",
     "console-consumer",

@@ -1,5 +1,8 @@
 //! What the admin tools do beyond Kafka's, and what they do with bad input. The stock-client suite compares the rest.
 
+mod operations;
+mod transactions;
+
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
@@ -9,13 +12,18 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Node, Port, Process, logboom};
 
 /// One use of each tool that changes nothing.
-const LOOKS: [&str; 6] = [
+const LOOKS: [&str; 11] = [
     "topics --describe",
     "consumer-groups --list --state",
     "configs --describe --broker 1",
     "get-offsets",
     "metadata-quorum describe --status",
     "broker-api-versions",
+    "transactions list",
+    "leader-election --election-type preferred --topic orders --partition 0",
+    "log-dirs --describe",
+    "groups --list",
+    "features describe",
 ];
 
 fn tool(bootstrap: impl ToString, line: &str) -> Command {
@@ -27,6 +35,25 @@ fn tool(bootstrap: impl ToString, line: &str) -> Command {
 async fn output(mut process: Process) -> String {
     assert!(process.exit().await.success());
     process.stdout()
+}
+
+fn spawn(cluster: &Cluster, line: &str) -> Process {
+    Process::spawn(&mut tool(&cluster.addresses()[0], line))
+}
+
+async fn text(cluster: &Cluster, line: &str) -> String {
+    output(spawn(cluster, line)).await
+}
+
+async fn json(cluster: &Cluster, line: &str) -> Value {
+    serde_json::from_str(&text(cluster, &format!("{line} --output json")).await).unwrap()
+}
+
+/// What a command prints that fails for some of its items.
+async fn failed_json(cluster: &Cluster, line: &str) -> Value {
+    let mut process = spawn(cluster, &format!("{line} --output json"));
+    assert_eq!(process.exit().await.code(), Some(1));
+    serde_json::from_str(&process.stdout()).unwrap()
 }
 
 /// What a command says when it is refused before it would have connected.
@@ -94,8 +121,7 @@ async fn a_broker_that_advertises_a_wrong_address_is_named() {
 async fn json_holds_what_the_text_does() {
     let cluster = cluster_with_orders().await;
     let check = async |line: &str, pointer: &str, expected: Value| {
-        let process = Process::spawn(&mut tool(&cluster.addresses()[0], &format!("{line} --output json")));
-        let printed: Value = serde_json::from_str(&output(process).await).unwrap();
+        let printed = json(&cluster, line).await;
         assert_eq!(printed.pointer(pointer), Some(&expected), "{line}: {printed}");
     };
     let orders = "--topic orders";
@@ -123,7 +149,7 @@ async fn json_holds_what_the_text_does() {
 async fn a_reset_that_cannot_be_planned_moves_no_group() {
     let cluster = cluster_with_orders().await;
     let line = "consumer-groups --reset-offsets --group billing --group new --topic orders --shift-by 1 --execute";
-    let said = Process::spawn(&mut tool(&cluster.addresses()[0], line)).refusal().await;
+    let said = spawn(&cluster, line).refusal().await;
     assert!(said.contains("cannot shift orders-0: the group \"new\" has no offset for it"), "{said}");
     assert_eq!(cluster.client().committed_offset("billing", &TopicPartition::new("orders", 0)).await, Ok(Some(1)));
 }
