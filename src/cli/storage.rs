@@ -65,10 +65,10 @@ struct Format {
     /// This node finds its cluster by its settings
     #[arg(long, short = 'N', group = "founders")]
     no_initial_controllers: bool,
-    /// Ignored: there are no feature levels
+    /// Ignored: a new cluster has the highest feature levels
     #[arg(long, short, value_name = "VERSION")]
     release_version: Option<String>,
-    /// Ignored: there are no feature levels
+    /// Ignored: a new cluster has the highest feature levels
     #[arg(long, short, value_name = "NAME=LEVEL")]
     feature: Vec<String>,
     #[arg(long, short = 'S', hide = true)]
@@ -99,7 +99,7 @@ impl Format {
     async fn run(self) -> Result<String> {
         ensure!(self.add_scram.is_empty(), "--add-scram asks for SASL, which Logboom cannot enforce; leave it out");
         if self.release_version.is_some() || !self.feature.is_empty() {
-            warn!("--release-version and --feature are ignored, as Logboom has no feature levels");
+            warn!("--release-version and --feature are ignored; change levels later, with `logboom features`");
         }
         let mut properties = self.file.read()?;
         properties.set("cluster.id", &self.cluster_id);

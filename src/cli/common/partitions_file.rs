@@ -33,8 +33,10 @@ pub fn read<E: Entry>(path: &Path) -> Result<BTreeMap<TopicPartition, E>> {
 fn parse<E: Entry>(bytes: &[u8]) -> Result<BTreeMap<TopicPartition, E>> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!is_malformed, "this is not UTF-8; save the file as that");
-    let file: File<E> = serde_json::from_str(&text)
-        .map_err(|cause| anyhow!("{cause}; write it as {{\"partitions\": [{}, ...]}}", E::EXAMPLE))?;
+    let file: File<E> = serde_json::from_str(&text).map_err(|cause| {
+        let verdict = if cause.is_data() { "" } else { "this is not plain JSON: " };
+        anyhow!("{verdict}{cause}; write it as {{\"partitions\": [{}, ...]}}", E::EXAMPLE)
+    })?;
     ensure!(file.version.is_none_or(|version| version == 1), "\"version\" must be 1, or be left out");
     let mut entries = BTreeMap::new();
     for entry in file.partitions {
@@ -77,6 +79,7 @@ mod tests {
         let shape = "write it as {\"partitions\": [EXAMPLE, ...]}";
         for (bytes, cause, way_out) in [
             (&b""[..], "EOF", shape),
+            (b"// ours\n{\"partitions\": []}", "not plain JSON: expected value at line 1", shape),
             (b"{}", "missing field `partitions`", shape),
             (b"{\"partitions\": [\r\n{\"partition\": 1},\r\n]}", "trailing comma at line 3", shape),
             (b"{\"partitions\": [{\"partition\": \"1\"}]}", "string \"1\"", shape),
