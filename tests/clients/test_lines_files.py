@@ -90,7 +90,7 @@ def test_storage(compare, tmp_path):
         return f"--config {tmp_path}/{name}-TWIN"
 
     def format_as(flags, status=0):
-        # Logboom has no feature levels to tell of.
+        # Logboom chooses no feature levels when it formats, and tells of none.
         return compare(
             f"storage format {flags}", status=status, mask=r"(Bootstrap metadata: .*\n)?Formatting|( with .*)?\.\n"
         )

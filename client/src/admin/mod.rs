@@ -139,8 +139,6 @@ fn may_pass(error: &Error) -> bool {
         // A producer waits for a topic or a leader to appear. To an administrator, their absence is the answer.
         Some(UnknownTopicOrPartition | LeaderNotAvailable) => false,
         Some(ElectionNotNeeded | PreferredLeaderNotAvailable | EligibleLeadersNotAvailable) => false,
-        // The last transaction is still being ended.
-        Some(ConcurrentTransactions) => true,
         _ => error.is_retriable(),
     }
 }

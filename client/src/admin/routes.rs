@@ -6,7 +6,7 @@ use futures::future::{join_all, try_join_all};
 use kafka_protocol::ResponseError;
 
 use super::{Admin, Each, spread};
-use crate::{Connection, Error, TopicPartition};
+use crate::{Connection, Error, Metadata, TopicPartition, Topics};
 
 impl Admin {
     /// [`Admin::each`], for an `attempt` at the partitions that one broker leads. One without a leader fails at once.
@@ -56,6 +56,18 @@ impl Admin {
             }
             _ => error,
         })
+    }
+
+    /// Which broker a coordinator is.
+    pub(super) async fn id_of(&self, coordinator: &Connection) -> Result<i32, Error> {
+        let find = |metadata: &Metadata| {
+            metadata.brokers.iter().find(|(_, address)| *address == coordinator.address()).map(|(&id, _)| id)
+        };
+        let id = match find(&self.client.metadata()) {
+            None => find(&*self.client.refresh(Topics::Existing(&[])).await?),
+            known => known,
+        };
+        Ok(id.ok_or(ResponseError::CoordinatorNotAvailable)?)
     }
 }
 

@@ -10,19 +10,15 @@ use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::describe_producers_response::ProducerState;
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::{
-    DescribeProducersRequest, DescribeTransactionsRequest, FindCoordinatorRequest, InitProducerIdRequest,
-    ListTransactionsRequest, WriteTxnMarkersRequest,
+    DescribeProducersRequest, DescribeTransactionsRequest, InitProducerIdRequest, ListTransactionsRequest,
+    WriteTxnMarkersRequest,
 };
 use serde::Serialize;
 
 use super::{Admin, Each, indexes, known, owned, single};
 use crate::client::millis;
 use crate::error::only;
-use crate::metadata::advertised;
-use crate::{Connection, Error, TopicPartition, text};
-
-/// The kind of coordinator that FindCoordinator is asked for.
-const TRANSACTION: i8 = 1;
+use crate::{Error, TopicPartition, text};
 
 /// A listed transaction meets every condition that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,7 +102,7 @@ impl Admin {
     /// An id that is not known fails with `TransactionalIdNotFound`.
     pub async fn describe_transactions(&self, ids: &[impl AsRef<str>]) -> Each<String, TransactionDescription> {
         self.each_alone(owned(ids), |id| async move {
-            let (coordinator, connection) = self.transaction_coordinator(&id).await?;
+            let connection = self.client.transaction_coordinator(&id).await?;
             let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(&id)]);
             let told = only(self.client.ask(&connection, &request).await?.transaction_states)?;
             Error::check(told.error_code, None)?;
@@ -114,7 +110,7 @@ impl Admin {
             let partitions =
                 topics.flat_map(|of| of.partitions.iter().map(|&at| TopicPartition::new(of.topic.as_str(), at)));
             Ok(TransactionDescription {
-                coordinator,
+                coordinator: self.id_of(&connection).await?,
                 producer_id: told.producer_id.0,
                 producer_epoch: told.producer_epoch,
                 state: told.transaction_state.to_string(),
@@ -133,7 +129,7 @@ impl Admin {
             let request = InitProducerIdRequest::default()
                 .with_transactional_id(Some(text(&id)))
                 .with_transaction_timeout_ms(millis(self.client.config().request_timeout));
-            let reply = self.client.ask(&self.transaction_coordinator(&id).await?.1, &request).await?;
+            let reply = self.client.ask(&self.client.transaction_coordinator(&id).await?, &request).await?;
             Error::check(reply.error_code, None).map(|()| (reply.producer_id.0, reply.producer_epoch))
         })
         .await
@@ -142,14 +138,6 @@ impl Admin {
     /// [`Admin::fence_producers`] for one id. A transaction whose commit has been decided still commits.
     pub async fn force_terminate_transaction(&self, id: &str) -> Result<(), Error> {
         single(self.fence_producers(&[id]).await).map(drop)
-    }
-
-    async fn transaction_coordinator(&self, id: &str) -> Result<(i32, Connection), Error> {
-        let request =
-            FindCoordinatorRequest::default().with_key_type(TRANSACTION).with_coordinator_keys(vec![text(id)]);
-        let found = only(self.client.look_up(&request, None).await?.coordinators)?;
-        Error::check(found.error_code, found.error_message.as_ref())?;
-        Ok((found.node_id.0, self.client.connect(&advertised(&found.host, found.port)?).await?))
     }
 
     /// As the replicas on this broker know them, or else the leaders.
