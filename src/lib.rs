@@ -29,5 +29,6 @@ mod transactions;
 mod wire;
 
 pub use config::{Config, Properties};
+pub use groups::compile_pattern;
 pub use node::{DataDir, Founders, Identity, Inspector, Node, Platform};
 pub use replication::{Lineage, OpenProposal, ReplicaView};

@@ -39,7 +39,7 @@ use tokio::time::{Instant, timeout};
 
 pub use self::classic::{Admission, Join, Joined, Protocol, State, SyncRequest};
 use self::consumer::Catalog;
-pub use self::consumer::{Assignor, ConsumerConfig, Description, Heartbeat};
+pub use self::consumer::{Assignor, ConsumerConfig, Description, Heartbeat, compile_pattern};
 pub use self::offsets::CaughtUp;
 use self::owned::OwnedSlot;
 pub use self::request::{Committer, Identity, Refusal, Via};

@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 
-use regex::Regex;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -11,10 +10,9 @@ pub struct Verdict<'a> {
     error: Option<String>,
 }
 
+/// Judges as a node does, in the syntax that consumers use.
 pub fn validate(pattern: &str) -> Verdict<'_> {
-    // The lines before the last only draw the pattern again.
-    let cause = |told: String| told.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-    Verdict { pattern, error: Regex::new(pattern).err().map(|error| cause(error.to_string())) }
+    Verdict { pattern, error: logboom::compile_pattern(pattern).err() }
 }
 
 impl Display for Verdict<'_> {

@@ -45,6 +45,7 @@ pub use self::heartbeat::Standing;
 use self::journal::Journal;
 pub use self::journal::{Receipt, Unstored};
 pub use self::member::Member;
+pub use self::pattern::compile as compile_pattern;
 pub use self::request::Heartbeat;
 pub use self::topics::Catalog;
 use super::{Committer, Context, Identity};

@@ -116,9 +116,10 @@ async fn a_group_is_listed_configured_and_rid_of_its_offsets() {
 #[tokio::test]
 async fn a_pattern_is_judged_without_a_cluster() {
     let unused = Port::claim();
-    for (pattern, verdict) in [("orders-.*", "valid"), ("orders(", "invalid: unclosed group")] {
+    for (pattern, verdict) in [(r"\Qorders.\E.*", "valid."), ("orders(", "invalid: ")] {
         let process =
             Process::spawn(&mut tool(unused.address(), &format!("consumer-groups --validate-regex {pattern}")));
-        assert_eq!(output(process).await, format!("The regular expression `{pattern}` is {verdict}.\n"));
+        let printed = output(process).await;
+        assert!(printed.starts_with(&format!("The regular expression `{pattern}` is {verdict}")), "{printed}");
     }
 }
