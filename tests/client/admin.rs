@@ -252,9 +252,9 @@ fn transactional(cluster: &Cluster) -> TransactionalProducer {
     TransactionalProducer::new(config(cluster, &[("transactional.id", &test_name())])).unwrap()
 }
 
-async fn newest_producer(admin: &Admin, partition: &TopicPartition) -> ActiveProducer {
+async fn only_producer(admin: &Admin, partition: &TopicPartition) -> ActiveProducer {
     let producers = single(admin.describe_producers(std::slice::from_ref(partition), None).await).unwrap();
-    producers.into_iter().max_by_key(|producer| producer.producer_id).unwrap()
+    <[_; 1]>::try_from(producers).unwrap()[0]
 }
 
 #[tokio::test]
@@ -262,7 +262,6 @@ async fn an_open_transaction_is_seen_from_both_sides_and_ends_when_its_producer_
     let cluster = Cluster::lone().await;
     let (admin, id) = (Admin::from(cluster.client()), test_name());
     let partition = cluster.topic(|topic| topic.partitions(1)).await.name;
-    cluster.write(&partition, &["before"]).await;
     let mut producer = transactional(&cluster);
     let transaction = producer.begin().await.unwrap();
     transaction.send(ProducerRecord::to(&id).value("open")).await.unwrap().await.unwrap();
@@ -271,8 +270,8 @@ async fn an_open_transaction_is_seen_from_both_sides_and_ends_when_its_producer_
     let open = described[&id].clone().unwrap();
     assert_eq!(errors(described), [None, Some(TransactionalIdNotFound)]);
     assert_eq!((open.coordinator, open.state.as_str(), &open.partitions), (1, "Ongoing", &[partition.clone()].into()));
-    let seen = newest_producer(&admin, &partition).await;
-    assert_eq!((seen.producer_id, seen.transaction_start_offset), (open.producer_id, Some(1)));
+    let seen = only_producer(&admin, &partition).await;
+    assert_eq!((seen.producer_id, seen.transaction_start_offset), (open.producer_id, Some(0)));
 
     let ours = || TransactionFilter { producer_ids: vec![open.producer_id], ..TransactionFilter::default() };
     for (filter, listed) in [
@@ -289,7 +288,7 @@ async fn an_open_transaction_is_seen_from_both_sides_and_ends_when_its_producer_
 
     let (producer_id, epoch) = single(admin.fence_producers(&[&id]).await).unwrap();
     assert!(producer_id == open.producer_id && epoch > open.producer_epoch);
-    assert_eq!(newest_producer(&admin, &partition).await.transaction_start_offset, None);
+    assert_eq!(only_producer(&admin, &partition).await.transaction_start_offset, None);
     assert!(transaction.commit().await.unwrap_err().cause().is_fatal());
 }
 
@@ -303,11 +302,11 @@ async fn an_abort_in_one_partition_takes_the_producers_own_epoch() {
     let transaction = producer.begin().await.unwrap();
     transaction.send(ProducerRecord::to(&partition.topic).value("open")).await.unwrap().await.unwrap();
 
-    let ActiveProducer { producer_id, producer_epoch, .. } = newest_producer(&admin, &partition).await;
+    let ActiveProducer { producer_id, producer_epoch, .. } = only_producer(&admin, &partition).await;
     let abort = Abort { producer_id, producer_epoch, coordinator_epoch: 0 };
     let stale = admin.abort_transaction(&partition, Abort { producer_epoch: producer_epoch - 1, ..abort }).await;
     assert_eq!(stale.unwrap_err().code(), Some(InvalidProducerEpoch));
-    assert_eq!(newest_producer(&admin, &partition).await.transaction_start_offset, Some(0));
+    assert_eq!(only_producer(&admin, &partition).await.transaction_start_offset, Some(0));
     admin.abort_transaction(&partition, abort).await.unwrap();
-    assert_eq!(newest_producer(&admin, &partition).await.transaction_start_offset, None);
+    assert_eq!(only_producer(&admin, &partition).await.transaction_start_offset, None);
 }

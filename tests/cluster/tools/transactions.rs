@@ -1,12 +1,14 @@
 //! `logboom transactions`
 
-use std::path::Path;
-
+use kafka_protocol::messages::{ApiKey, ListTransactionsResponse};
+use kafka_protocol::protocol::Encodable;
 use logboom_client::producer::TransactionalProducer;
-use logboom_client::{ClientConfig, Config, Isolation, NewTopic, Position, ProducerConfig, ProducerRecord};
+use logboom_client::{Address, ClientConfig, Config, Isolation, NewTopic, Position, ProducerConfig, ProducerRecord};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::*;
-use crate::harness::eventually;
+use crate::harness::{eventually, frame};
 
 /// Writes a record to `orders` in a transaction, and leaves that open for as long as the producer lives.
 async fn leave_open(cluster: &Cluster, id: &str) -> TransactionalProducer {
@@ -58,24 +60,42 @@ async fn a_transaction_is_found_at_any_coordinator_and_terminated() {
     assert_eq!(stable_offset(&cluster).await, 1);
 }
 
-fn copy(from: &Path, to: &Path) {
-    assert!(Command::new("cp").arg("-aT").args([from, to]).status().unwrap().success());
+async fn read_frame(stream: &mut TcpStream) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; stream.read_u32().await? as usize];
+    stream.read_exact(&mut bytes).await.map(|_| bytes)
+}
+
+/// Passes requests on to the node, but lists no transactions. Logboom itself ends any that really hang.
+async fn forgetful_relay(mut client: TcpStream, node: Address) -> std::io::Result<()> {
+    let mut node = TcpStream::connect(node.to_string()).await?;
+    loop {
+        let request = read_frame(&mut client).await?;
+        node.write_all(&frame(&request)).await?;
+        let mut reply = read_frame(&mut node).await?;
+        if request.starts_with(&(ApiKey::ListTransactions as i16).to_be_bytes()) {
+            // The header: a correlation id, and no tags.
+            reply.truncate(5);
+            ListTransactionsResponse::default().encode(&mut reply, 0).unwrap();
+        }
+        client.write_all(&frame(&reply)).await?;
+    }
 }
 
 #[tokio::test]
-async fn a_transaction_that_its_coordinator_has_forgotten_is_found_and_aborted() {
-    // Restoring the metadata from a backup is the one way to make a transaction hang.
-    let mut cluster = cluster_with_orders().await;
-    let (metadata, backup) = (cluster.nodes[0].data_dir().join("__cluster_metadata-0"), tempfile::tempdir().unwrap());
-    cluster.node(1).stop().await;
-    copy(&metadata, backup.path());
-    cluster.start_all().await;
-    let producer = leave_open(&cluster, "forgotten").await;
-    cluster.node(1).stop().await;
-    drop(producer);
-    std::fs::remove_dir_all(&metadata).unwrap();
-    copy(backup.path(), &metadata);
-    cluster.start_all().await;
+async fn a_transaction_that_no_coordinator_lists_is_found_and_aborted() {
+    let (mut cluster, relay) = (Cluster::plan([1], &[]), Port::claim());
+    let listener = tokio::net::TcpListener::bind(relay.address().to_string()).await.unwrap();
+    let node = &mut cluster.nodes[0];
+    node.start_as(node.command().args(["--advertise", &relay.address().to_string()]));
+    let address = node.address();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(forgetful_relay(client, address.clone()));
+        }
+    });
+    cluster.has_brokers(1).await;
+    cluster.write(&cluster.create(NewTopic::new("orders")).await.name, &["a", "b", "c"]).await;
+    let _producer = leave_open(&cluster, "forgotten").await;
     assert_eq!(stable_offset(&cluster).await, 3);
 
     let find = "transactions find-hanging --topic orders";
