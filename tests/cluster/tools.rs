@@ -193,7 +193,6 @@ async fn a_flag_for_a_missing_feature_says_so() {
         "configs --alter --user alice --add-config SCRAM-SHA-256=[password=p]",
         "configs --describe --entity-type users --entity-name alice --entity-type clients --entity-default",
         "configs --describe --client-defaults",
-        "configs --describe --broker-logger 1",
         "metadata-quorum remove-controller -i 1 -d x",
     ] {
         let said = refusal(line).await;

@@ -17,12 +17,14 @@ use crate::{Connection, Error, text};
 
 const TOPIC: i8 = ResourceKind::Topic as i8;
 const BROKER: i8 = ResourceKind::Broker as i8;
+const BROKER_LOGGERS: i8 = ResourceKind::BrokerLoggers as i8;
 const GROUP: i8 = ResourceKind::Group as i8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResourceKind {
     Topic = 2,
     Broker = 4,
+    BrokerLoggers = 8,
     Group = 32,
 }
 
@@ -33,6 +35,8 @@ pub enum Resource {
     Broker(i32),
     /// What holds for each broker that is not told otherwise.
     BrokerDefaults,
+    /// A broker's log levels, until it restarts.
+    BrokerLoggers(i32),
     /// It need not exist yet.
     Group(String),
 }
@@ -62,6 +66,7 @@ pub struct Synonym {
 pub enum ConfigSource {
     Topic,
     Group,
+    BrokerLoggers,
     Broker,
     BrokerDefaults,
     /// What the broker was started with.
@@ -144,7 +149,10 @@ impl Admin {
         F: Future<Output = Result<Each<Resource, T>, Error>>,
     {
         let attempt = &attempt;
-        let owner = |resource: &Resource| Ok(if let Resource::Broker(id) = resource { Some(*id) } else { None });
+        let owner = |resource: &Resource| match resource {
+            Resource::Broker(id) | Resource::BrokerLoggers(id) => Ok(Some(*id)),
+            _ => Ok(None),
+        };
         let at = move |owner, resources| async move { attempt(self.broker_or_any(owner).await?, resources).await };
         self.each(resources, |resources| async move { Ok(scatter(resources, owner, at).await) }).await
     }
@@ -156,15 +164,17 @@ impl Resource {
             Resource::Topic(name) => (TOPIC, text(name)),
             Resource::Broker(id) => (BROKER, id.to_string().into()),
             Resource::BrokerDefaults => (BROKER, StrBytes::new()),
+            Resource::BrokerLoggers(id) => (BROKER_LOGGERS, id.to_string().into()),
             Resource::Group(id) => (GROUP, text(id)),
         }
     }
 
     fn from_wire(kind: i8, name: &str) -> Resource {
-        match kind {
-            TOPIC => Resource::Topic(name.to_owned()),
-            GROUP => Resource::Group(name.to_owned()),
-            _ => name.parse().map_or(Resource::BrokerDefaults, Resource::Broker),
+        match (kind, name.parse()) {
+            (TOPIC, _) => Resource::Topic(name.to_owned()),
+            (GROUP, _) => Resource::Group(name.to_owned()),
+            (BROKER_LOGGERS, Ok(id)) => Resource::BrokerLoggers(id),
+            (_, id) => id.map_or(Resource::BrokerDefaults, Resource::Broker),
         }
     }
 }
@@ -189,6 +199,7 @@ impl From<i8> for ConfigSource {
             3 => ConfigSource::BrokerDefaults,
             4 => ConfigSource::Static,
             5 => ConfigSource::Default,
+            6 => ConfigSource::BrokerLoggers,
             8 => ConfigSource::Group,
             _ => ConfigSource::Unknown,
         }

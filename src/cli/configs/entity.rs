@@ -7,18 +7,13 @@ use logboom_client::nearest;
 use serde::Serialize;
 
 /// Kafka's other entity types, each with what a broker needs for it.
-const NOT_YET: [(&str, &str); 5] = [
-    ("users", "users or quotas"),
-    ("clients", "quotas"),
-    ("ips", "quotas"),
-    ("client-metrics", "client metrics"),
-    ("broker-loggers", "way to change log levels while it runs"),
-];
+const NOT_YET: [(&str, &str); 4] =
+    [("users", "users or quotas"), ("clients", "quotas"), ("ips", "quotas"), ("client-metrics", "client metrics")];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Entity", about = None, long_about = None)]
 pub struct EntityArgs {
-    /// topics, brokers or groups
+    /// topics, brokers, broker-loggers or groups
     #[arg(long, value_name = "TYPE")]
     entity_type: Vec<String>,
     /// A topic's name, or a broker's or a group's id [default: describe them all]
@@ -36,6 +31,9 @@ pub struct EntityArgs {
     /// Short for --entity-type brokers --entity-default
     #[arg(long)]
     broker_defaults: bool,
+    /// Short for --entity-type broker-loggers --entity-name ID
+    #[arg(long, value_name = "ID")]
+    broker_logger: Option<String>,
     /// Short for --entity-type groups --entity-name ID
     #[arg(long, value_name = "ID")]
     group: Option<String>,
@@ -48,17 +46,17 @@ pub struct EntityArgs {
     ip: Option<Option<String>>,
     #[arg(long, hide = true)]
     client_metrics: Option<String>,
-    #[arg(long, hide = true)]
-    broker_logger: Option<String>,
 }
 
 #[derive(Clone, Copy, Display, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     #[display("topic")]
     Topic,
     #[display("broker")]
     Broker,
+    #[display("broker-logger")]
+    BrokerLogger,
     #[display("group")]
     Group,
 }
@@ -67,18 +65,19 @@ impl EntityArgs {
     /// No resource means all of the kind.
     pub fn chosen(&self) -> Result<(Kind, Option<Resource>)> {
         let kind = self.kind()?;
-        let names: Vec<_> = self.entity_name.iter().chain(&self.topic).chain(&self.broker).chain(&self.group).collect();
+        let short = [&self.topic, &self.broker, &self.broker_logger, &self.group];
+        let names: Vec<_> = self.entity_name.iter().chain(short.into_iter().flatten()).collect();
         let is_default = self.entity_default || self.broker_defaults;
         ensure!(names.len() + usize::from(is_default) <= 1, "name one entity at a time");
+        let broker = |id: &str| id.parse().ok().with_context(|| format!("{id:?} is not a broker's id"));
         let resource = match (kind, names.first()) {
             (Kind::Broker, None) if is_default => Some(Resource::BrokerDefaults),
             (_, None) if is_default => bail!("{kind}s take their defaults from the brokers; use --broker-defaults"),
             (_, None) => None,
             (Kind::Topic, Some(name)) => Some(Resource::Topic(name.to_string())),
             (Kind::Group, Some(id)) => Some(Resource::Group(id.to_string())),
-            (Kind::Broker, Some(id)) => {
-                Some(Resource::Broker(id.parse().ok().with_context(|| format!("{id:?} is not a broker's id"))?))
-            }
+            (Kind::Broker, Some(id)) => Some(Resource::Broker(broker(id)?)),
+            (Kind::BrokerLogger, Some(id)) => Some(Resource::BrokerLoggers(broker(id)?)),
         };
         Ok((kind, resource))
     }
@@ -102,6 +101,7 @@ impl EntityArgs {
         match types[..] {
             ["topics"] => Ok(Kind::Topic),
             ["brokers"] => Ok(Kind::Broker),
+            ["broker-loggers"] => Ok(Kind::BrokerLogger),
             ["groups"] => Ok(Kind::Group),
             [other] => {
                 let guess = nearest(other, implied.map(|(name, _)| name)).unwrap_or("topics, brokers or groups");
@@ -128,6 +128,7 @@ impl From<Resource> for Named {
             Resource::Topic(name) => Named { kind: Kind::Topic, name: Some(name) },
             Resource::Broker(id) => Named { kind: Kind::Broker, name: Some(id.to_string()) },
             Resource::BrokerDefaults => Named { kind: Kind::Broker, name: None },
+            Resource::BrokerLoggers(id) => Named { kind: Kind::BrokerLogger, name: Some(id.to_string()) },
             Resource::Group(id) => Named { kind: Kind::Group, name: Some(id) },
         }
     }

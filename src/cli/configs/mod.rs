@@ -87,6 +87,9 @@ impl Configs {
                 let brokers = admin.describe_cluster().await?.brokers.into_keys();
                 brokers.map(Resource::Broker).chain([Resource::BrokerDefaults]).collect()
             }
+            Kind::BrokerLogger => {
+                admin.describe_cluster().await?.brokers.into_keys().map(Resource::BrokerLoggers).collect()
+            }
             Kind::Group => {
                 let (groups, configured) =
                     tokio::join!(admin.list_groups(), admin.list_config_resources(ResourceKind::Group));
@@ -115,6 +118,7 @@ impl Configs {
                 Resource::Topic(_) => ConfigSource::Topic,
                 Resource::Broker(_) => ConfigSource::Broker,
                 Resource::BrokerDefaults => ConfigSource::BrokerDefaults,
+                Resource::BrokerLoggers(_) => ConfigSource::BrokerLoggers,
                 Resource::Group(_) => ConfigSource::Group,
             };
             let named = Named::from(resource);
@@ -199,6 +203,7 @@ fn label(source: ConfigSource) -> &'static str {
     match source {
         ConfigSource::Topic => "DYNAMIC_TOPIC_CONFIG",
         ConfigSource::Group => "DYNAMIC_GROUP_CONFIG",
+        ConfigSource::BrokerLoggers => "DYNAMIC_BROKER_LOGGER_CONFIG",
         ConfigSource::Broker => "DYNAMIC_BROKER_CONFIG",
         ConfigSource::BrokerDefaults => "DYNAMIC_DEFAULT_BROKER_CONFIG",
         ConfigSource::Static => "STATIC_BROKER_CONFIG",

@@ -114,6 +114,15 @@ async fn a_group_is_listed_configured_and_rid_of_its_offsets() {
 }
 
 #[tokio::test]
+async fn a_log_level_changes_at_one_broker() {
+    let cluster = Cluster::start(3, &[]).await;
+    let printed = text(&cluster, "configs --alter --broker-logger 2 --add-config root=ERROR").await;
+    assert_eq!(printed, "Completed updating config for broker-logger 2.\n");
+    let entities = json(&cluster, "configs --describe --entity-type broker-loggers").await["entities"].clone();
+    assert_eq!([0, 1, 2].map(|n| entities[n]["configs"][0]["value"] == "ERROR"), [false, true, false], "{entities}");
+}
+
+#[tokio::test]
 async fn a_pattern_is_judged_without_a_cluster() {
     let unused = Port::claim();
     for (pattern, verdict) in [(r"\Qorders.\E.*", "valid."), ("orders(", "invalid: ")] {
