@@ -280,3 +280,27 @@ async fn a_call_that_makes_no_sense_says_what_to_do() {
     says(member.poll(PATIENCE).await.unwrap_err(), r#"the topic "no spaces""#);
     says(member.assign([partition]).unwrap_err(), "unsubscribe first");
 }
+
+#[tokio::test]
+async fn what_compaction_has_removed_is_stepped_over() {
+    let cluster = Cluster::lone().await;
+    let eager = [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    let partition =
+        cluster.topic(|topic| eager.iter().fold(topic, |topic, (name, value)| topic.config(name, value))).await.name;
+    let write = async |key: &str, value: &str| {
+        // A producer's last batch stays even when it is emptied, so each record has a producer of its own.
+        let record = ProducerRecord::to(&partition.topic).key(key).value(value);
+        producer(&cluster, &[]).send(record).await.unwrap().await.unwrap();
+    };
+    for (key, value) in [("a", "old"), ("b", "kept"), ("a", "older"), ("a", "new")] {
+        write(key, value).await;
+    }
+    eventually("the old values are gone", async || {
+        write("filler", "").await;
+        let mut consumer =
+            assigned(&cluster, &partition, &[("max.partition.fetch.bytes", "1"), ("max.poll.records", "1")]);
+        let offsets = Vec::from_iter(read(&mut consumer, 2).await.iter().map(|record| record.offset));
+        (offsets == [1, 3]).then_some(())
+    })
+    .await;
+}
