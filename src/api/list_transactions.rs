@@ -7,9 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 use logboom_raft::Slot;
-use regex::Regex;
 
 use super::{Context, text};
+use crate::groups::compile_pattern;
 use crate::transactions::{coordinator, rules};
 
 pub async fn handle(context: &Context, request: ListTransactionsRequest) -> ListTransactionsResponse {
@@ -29,7 +29,7 @@ async fn list(
     states: &BTreeSet<&str>,
 ) -> Result<Vec<TransactionState>, ResponseError> {
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let pattern = pattern.map(whole).transpose().map_err(|_| ResponseError::InvalidRegularExpression)?;
+    let pattern = pattern.map(compile_pattern).transpose().map_err(|_| ResponseError::InvalidRegularExpression)?;
     let producers: BTreeSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let (broker, now) = (&context.broker, context.broker.now());
     let image = broker.image();
@@ -44,7 +44,7 @@ async fn list(
             if (states.is_empty() || states.contains(state))
                 && (producers.is_empty() || producers.contains(&known.producer.id))
                 && (request.duration_filter < 0 || age > request.duration_filter)
-                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
             {
                 let listing = TransactionState::default().with_transactional_id(text(id));
                 listed.push(listing.with_producer_id(known.producer.id.into()).with_transaction_state(text(state)));
@@ -52,9 +52,4 @@ async fn list(
         }
     }
     Ok(listed)
-}
-
-/// Matches only a whole id. The pattern is first checked alone, as a stray bracket could pair with ours.
-fn whole(pattern: &str) -> Result<Regex, regex::Error> {
-    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
 }
