@@ -1,10 +1,9 @@
 //! DescribeProducers: what a replica knows of its producers, by which an operator finds a stuck transaction.
 
-use std::collections::BTreeSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use rustc_hash::FxHashSet;
 
 use super::Context;
 use super::failure::error_code;
@@ -12,10 +11,12 @@ use super::partition::{Source, TopicKey};
 
 pub async fn handle(context: &Context, request: DescribeProducersRequest) -> DescribeProducersResponse {
     let image = context.broker.image();
+    // A partition's producers are listed once, however often it is named.
+    let mut listed = FxHashSet::default();
     let topics = request.topics.into_iter().map(|asked| {
         let topic = TopicKey::Name(asked.name.clone()).find(&image);
-        // A partition's producers are listed once, however often it is named.
-        let partitions = BTreeSet::from_iter(asked.partition_indexes).into_iter().map(|index| {
+        let indexes = asked.partition_indexes.into_iter().filter(|&index| listed.insert((asked.name.clone(), index)));
+        let partitions = indexes.map(|index| {
             let producers = Source::find(&context.broker, topic, index).and_then(producers);
             let reply = PartitionResponse::default().with_partition_index(index).with_error_message(None);
             reply.with_error_code(error_code(&producers)).with_active_producers(producers.unwrap_or_default())
