@@ -32,7 +32,9 @@ pub async fn handle(context: &Context, mut request: ConsumerGroupHeartbeatReques
 
 fn read<'a>(context: &Context, request: &'a ConsumerGroupHeartbeatRequest) -> Heartbeat<'a> {
     let (names, timeout) = (request.subscribed_topic_names.as_ref(), request.rebalance_timeout_ms);
-    let owned = request.topic_partitions.as_ref().map(|topics| {
+    // A join must list no topic, not even one without partitions. With no list it is refused.
+    let listed = request.topic_partitions.as_ref().filter(|topics| request.member_epoch != 0 || topics.is_empty());
+    let owned = listed.map(|topics| {
         let topics = topics.iter().map(|each| (TopicId(each.topic_id), &each.partitions));
         topics.flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index })).collect()
     });

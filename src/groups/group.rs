@@ -10,8 +10,11 @@ use logboom_storage::{PartitionId, Timestamp};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::classic::{Reply, Synced, answer};
 use super::consumer::{Heartbeat, Receipt, Standing, Unstored};
-use super::{Committer, Context, MAX_RECORD_BYTES, Refusal, Via, classic, consumer};
+use super::{
+    Committer, Context, Identity, Join, Joined, MAX_RECORD_BYTES, Refusal, SyncRequest, Via, classic, consumer,
+};
 
 pub enum Group {
     Classic(classic::Group),
@@ -51,12 +54,37 @@ impl Group {
         Ok(standing)
     }
 
-    /// Comes before a classic join, which begins a new classic group where a consumer group has ended.
-    pub fn make_classic_if_idle(&mut self, context: &Context) {
+    /// A classic join begins a new classic group where a consumer group has ended.
+    pub fn join(&mut self, context: &Context, join: Join, reply: Reply<Joined>) {
         if self.is_idle()
             && let Group::Consumer(group) = self
         {
             *self = Group::restore(&group.id().clone(), None, context);
+        }
+        match self {
+            Group::Classic(group) => group.join(context.now, context.config, join, reply),
+            Group::Consumer(group) => answer(Some(reply), group.classic_join(context, join)),
+        }
+    }
+
+    pub fn sync(&mut self, context: &Context, request: SyncRequest, reply: Reply<Synced>) {
+        match self {
+            Group::Classic(group) => group.sync(context.now, request, reply),
+            Group::Consumer(group) => answer(Some(reply), group.classic_sync(context, request)),
+        }
+    }
+
+    pub fn heartbeat(&mut self, context: &Context, from: Identity, generation: i32) -> Result<(), ResponseError> {
+        match self {
+            Group::Classic(group) => group.heartbeat(context.now, from, generation),
+            Group::Consumer(group) => group.classic_heartbeat(context, from, generation),
+        }
+    }
+
+    pub fn leave(&mut self, context: &Context, leavers: &[Identity]) -> Vec<Result<(), ResponseError>> {
+        match self {
+            Group::Classic(group) => group.leave(context.now, leavers),
+            Group::Consumer(group) => group.leave(context, leavers),
         }
     }
 

@@ -45,24 +45,12 @@ impl Groups {
             return Err(ResponseError::InvalidRequest);
         }
         let member_id = join.member_id.clone();
-        let event = |group: &mut Group, context: &Context, reply| {
-            group.make_classic_if_idle(context);
-            match group {
-                Group::Classic(group) => group.join(context.now, config, join, reply),
-                Group::Consumer(group) => answer(Some(reply), group.classic_join(context, join)),
-            }
-        };
-        self.park(group, &member_id, event).await
+        self.park(group, &member_id, |group, context, reply| group.join(context, join, reply)).await
     }
 
     /// Waits until the assignment is stored.
     pub async fn sync(&self, group: &str, request: SyncRequest<'_>) -> Result<Synced, ResponseError> {
-        let member_id = request.from.member_id;
-        let event = |group: &mut Group, context: &Context, reply| match group {
-            Group::Classic(group) => group.sync(context.now, request, reply),
-            Group::Consumer(group) => answer(Some(reply), group.classic_sync(context, request)),
-        };
-        self.park(group, member_id, event).await
+        self.park(group, request.from.member_id, |group, context, reply| group.sync(context, request, reply)).await
     }
 
     pub fn heartbeat(&self, id: &str, from: Identity, generation: i32) -> Result<(), ResponseError> {
@@ -70,18 +58,19 @@ impl Groups {
         if let (_, Group::Classic(group)) = owned.touch(id).ok_or(ResponseError::UnknownMemberId)? {
             return group.heartbeat(Instant::now(), from, generation);
         }
-        owned.update(self, id, |group, context| match group {
-            Group::Classic(group) => group.heartbeat(context.now, from, generation),
-            Group::Consumer(group) => group.classic_heartbeat(context, from, generation),
-        })
+        owned.update(self, id, |group, context| group.heartbeat(context, from, generation))
     }
 
     /// Answers for each of `leavers`.
-    pub fn leave(&self, group: &str, leavers: &[Identity]) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
-        Ok(self.owner_of_named(group)?.update(self, group, |group, context| match group {
-            Group::Classic(group) => group.leave(context.now, leavers),
-            Group::Consumer(group) => group.leave(context, leavers),
-        }))
+    pub async fn leave(
+        &self,
+        group: &str,
+        leavers: &[Identity<'_>],
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        let event =
+            |group: &mut Group, context: &Context, reply| answer(Some(reply), Ok(group.leave(context, leavers)));
+        // No member has the empty id, so the reply waits for every change.
+        self.park(group, "", event).await
     }
 
     async fn park<T>(

@@ -164,6 +164,20 @@ impl Node {
         self.sync().await.unwrap();
     }
 
+    /// A heartbeat of the consumer protocol from a member that reads nothing. Returns its epoch.
+    async fn subscribe(&self, epoch: i32, pattern: &str) -> Result<i32, ResponseError> {
+        let (client_id, client_host, rack, names, assignor) = Default::default();
+        let (from, pattern, owned, rebalance_timeout) =
+            (MEMBER, Some(pattern), Some(Default::default()), Some(CHECK_INTERVAL));
+        let request =
+            Heartbeat { from, epoch, client_id, client_host, rack, rebalance_timeout, names, pattern, assignor, owned };
+        self.groups
+            .consumer_heartbeat("g", &request)
+            .await
+            .map(|standing| standing.epoch)
+            .map_err(|refusal| refusal.error)
+    }
+
     /// Commits offset 10 in each partition.
     async fn commit(&self, from: Identity<'_>, generation: i32) -> Result<(), ResponseError> {
         let committed = CommittedOffset { offset: Offset(10), leader_epoch: None, metadata: "".into(), expires: None };
@@ -207,9 +221,42 @@ async fn retention_counts_from_when_the_group_became_empty() {
     node.apply();
     assert_eq!(node.kept_on(500).await, [0, 1, 2]);
 
-    assert_eq!(node.groups.leave("g", &[MEMBER]), Ok(vec![Ok(())]));
+    assert_eq!(node.groups.leave("g", &[MEMBER]).await, Ok(vec![Ok(())]));
     assert_eq!(node.kept_on(501).await, [0, 1, 2]);
     assert!(node.kept_on(502).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_group_keeps_the_offsets_of_what_it_subscribes_to_however_long_it_is_idle() {
+    let node = Node::start(Some(Duration::from_secs(2 * 24 * 60 * 60))).await;
+    node.apply();
+    assert_eq!(node.subscribe(0, "t.*").await, Ok(2));
+    node.commit(MEMBER, 2).await.unwrap();
+    assert_eq!(node.kept_on(400).await, [0, 1, 2]);
+    node.register().await;
+    node.apply();
+    assert_eq!(node.kept_on(500).await, [0, 1, 2]);
+
+    assert_eq!(node.subscribe(2, "other").await, Ok(3));
+    assert_eq!(node.kept_on(501).await, [0, 1, 2]);
+    assert!(node.kept_on(502).await.is_empty());
+    assert_eq!(node.subscribe(-1, "").await, Ok(-1));
+    sleep(2 * CHECK_INTERVAL).await;
+    assert!(node.groups.list().unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_the_disk_stalls_a_consumer_learns_of_no_new_epoch_but_keeps_its_old_one() {
+    let node = Node::start(None).await;
+    node.apply();
+    assert_eq!(node.subscribe(0, "none").await, Ok(2));
+    node.disk.stall(3 * QUORUM_TIMEOUT);
+    assert_eq!(node.subscribe(2, "none").await, Ok(2));
+    for _ in 0..2 {
+        assert_eq!(node.subscribe(2, "t").await, Err(ResponseError::CoordinatorNotAvailable));
+    }
+    sleep(2 * QUORUM_TIMEOUT).await;
+    assert_eq!(node.subscribe(2, "t").await, Ok(3));
 }
 
 #[tokio::test(start_paused = true)]

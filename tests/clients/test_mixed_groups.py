@@ -45,7 +45,7 @@ class Members:
 
     def read(self):
         ours = [f"{group} {value}" for group, program in self._ours for value in program.output().split()]
-        return sorted(ours + self._output.read_text().splitlines())
+        return sorted(ours + [line.rsplit(" ", 1)[0] for line in self._output.read_text().splitlines()])
 
     def close(self):
         self._jvm.kill()

@@ -172,6 +172,36 @@ fn the_number_of_tombstones_is_bounded() {
     assert!(changes.last().unwrap().ends_with(" g gone"));
 }
 
+/// A consumer group's epoch, and whether each of these members is in it.
+fn consumers(group: &str, at: i64, afresh: bool, members: &[(&str, bool)]) -> CoordinationRecord {
+    let members = members.iter().map(|&(id, is_in)| Fact::Member(id.into(), is_in.then(Arc::default)));
+    let facts = members.chain([Fact::Epoch(Some(GroupEpoch { number: 2, topics_hash: 3 }))]).collect();
+    CoordinationRecord::ConsumerGroupChanged { group: group.into(), at: Timestamp(at), afresh, facts }
+}
+
+#[test]
+fn a_group_is_stored_under_one_protocol_at_a_time_and_keeps_its_offsets() {
+    let mut fixture = Fixture::new([commit("g", 0, &[(partition(1, 0), 5)]), generation("g", 0, 1, &["m"])]);
+    let standing = |fixture: &Fixture| Vec::from_iter(fixture.changes().into_iter().filter(|it| !it.ends_with("gone")));
+    fixture.replay(consumers("g", 0, true, &[("m", true)]));
+    fixture.replay(consumers("g", 0, false, &[("n", true)]));
+    assert_eq!(standing(&fixture), ["0 g t1-0 5", "3 g Member(\"m\")", "5 g Member(\"n\")", "6 g Epoch"]);
+    fixture.replay(consumers("g", 0, true, &[("o", true)]));
+    assert_eq!(standing(&fixture), ["0 g t1-0 5", "10 g Member(\"o\")", "11 g Epoch"]);
+    fixture.replay(generation("g", 0, 2, &["o"]));
+    assert_eq!(standing(&fixture), ["0 g t1-0 5", "14 g generation 2"]);
+}
+
+#[test]
+fn expiry_removes_a_consumer_group_only_if_it_has_been_empty_since_the_decision() {
+    let mut fixture = Fixture::new([consumers("g", 0, true, &[("m", true)]), expire("g", 0, &[], Offset(2))]);
+    fixture.replay(consumers("g", 0, false, &[("m", false)]));
+    fixture.replay(expire("g", 0, &[], Offset(2)));
+    assert!(fixture.slot().group("g").is_some_and(StoredGroup::is_consumer_group));
+    fixture.replay(expire("g", 0, &[], Offset(4)));
+    assert!(fixture.slot().group("g").is_none());
+}
+
 #[test]
 fn a_snapshot_at_any_point_restores_the_same_state() {
     for seed in 0..10 {
@@ -184,6 +214,7 @@ fn a_snapshot_at_any_point_restores_the_same_state() {
                 _ if step == 70 => fixture.delete_topic(2),
                 0 => fixture.replay(delete(group, at)),
                 1 => fixture.replay(generation(group, at, step as i32, &["m"][..random.random_range(0..2)])),
+                4 => fixture.replay(consumers(group, at, random.random(), &[("m", random.random())])),
                 2 | 3 => fixture.replay(expire(group, at, &[target], Offset(random.random_range(0..150)))),
                 _ => fixture.replay(commit(group, at, &[(target, step)])),
             }
@@ -219,4 +250,35 @@ fn stored_forms_do_not_change() {
     let snapshot: Vec<_> = Fixture::new(records.clone()).state.snapshot().skip(SLOT.0.into()).take(5).collect();
     let stored: String = records.iter().map(hex).chain(snapshot.iter().map(hex)).collect();
     assert_eq!(stored, include_str!("records.hex"), "{stored}");
+}
+
+#[test]
+fn the_stored_forms_of_consumer_groups_do_not_change() {
+    let protocols = vec![Protocol { name: "p".into(), metadata: Bytes::from("s") }];
+    let profile = ConsumerProfile {
+        instance_id: Some("i".into()),
+        rack: Some("r".into()),
+        client_id: "c".into(),
+        client_host: "h".into(),
+        rebalance_timeout: Duration::from_secs(1),
+        subscription: Arc::new(Subscription { names: ["t".into()].into(), pattern: "x".into() }),
+        assignor: Some("a".into()),
+        classic: Some(ClassicTerms { session_timeout: Duration::from_secs(2), protocols }),
+    };
+    let (a, b) = (partition(1, 2), partition(1, 3));
+    let (assigned, revoking) = ([(a, 4)].into_iter().collect(), [(b, 1)].into_iter().collect());
+    let holding = Holding { epoch: 5, previous_epoch: 4, assigned, revoking, waiting: true };
+    let facts = vec![
+        Fact::Epoch(Some(GroupEpoch { number: 6, topics_hash: 7 })),
+        Fact::TargetEpoch(Some(6)),
+        Fact::Member("m".into(), Some(Arc::new(profile))),
+        Fact::Target("m".into(), Some(Arc::new([b, a].into_iter().collect()))),
+        Fact::Holding("m".into(), Some(Arc::new(holding))),
+    ];
+    let records = [
+        CoordinationRecord::ConsumerGroupChanged { group: "g".into(), at: Timestamp(5), afresh: true, facts },
+        CoordinationRecord::OffsetsDeleted { group: "g".into(), at: Timestamp(6), partitions: vec![a] },
+    ];
+    let stored = records.iter().map(hex).collect::<String>() + &hex(&Value::Consumer(Fact::TargetEpoch(None)));
+    assert_eq!(stored, include_str!("consumer.hex"), "{stored}");
 }

@@ -26,7 +26,7 @@ pub struct Heartbeat<'a> {
     pub names: Option<BTreeSet<Arc<str>>>,
     pub pattern: Option<&'a str>,
     pub assignor: Option<&'a str>,
-    /// What the member reads.
+    /// What the member reads, which is nothing when it joins.
     pub owned: Option<PartitionSet>,
 }
 
@@ -53,7 +53,7 @@ impl Heartbeat<'_> {
                 return invalid(format!("The {what} id must not be blank, or longer than {MAX_STRING_BYTES} bytes."));
             }
         }
-        if self.is_join() && !(self.is_full() && self.owned.as_ref().is_some_and(PartitionSet::is_empty)) {
+        if self.is_join() && !self.is_full() {
             return invalid("A join needs a rebalance timeout, a subscription and an empty list of partitions.".into());
         }
         if self.epoch == PAUSE && instance_id.is_none() {

@@ -8,7 +8,7 @@ impl Member {
         cluster.nodes.iter().find(|node| node.address() == *self.connection.address()).unwrap().id
     }
 
-    async fn find_coordinator_again(&mut self, cluster: &Cluster) {
+    pub(super) async fn find_coordinator_again(&mut self, cluster: &Cluster) {
         self.connection = coordinator(cluster, &self.group).await;
     }
 }

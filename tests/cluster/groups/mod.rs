@@ -1,8 +1,10 @@
 //! Consumer groups, driven request by request.
 
 mod admin;
+mod consumer;
 mod failover;
 mod membership;
+mod offset_delete;
 mod offsets;
 mod retention;
 mod view;
