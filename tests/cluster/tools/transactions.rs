@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use super::*;
 use crate::harness::{eventually, frame};
 
-/// Writes a record to `orders` in a transaction, and leaves that open for as long as the producer lives.
+/// Writes a record to `orders` in a transaction, and leaves that open.
 async fn leave_open(cluster: &Cluster, id: &str) -> TransactionalProducer {
     let mut config = ProducerConfig { client: ClientConfig::new(cluster.addresses()), ..ProducerConfig::default() };
     config.set("transactional.id", id).unwrap();
@@ -18,7 +18,6 @@ async fn leave_open(cluster: &Cluster, id: &str) -> TransactionalProducer {
     let mut producer = TransactionalProducer::new(config).unwrap();
     let transaction = producer.begin().await.unwrap();
     transaction.send(ProducerRecord::to("orders").value("open")).await.unwrap().await.unwrap();
-    std::mem::forget(transaction);
     producer
 }
 
