@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup, Member, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 use logboom_raft::Image;
-use logboom_raft::coordination::PartitionMap;
+use logboom_raft::coordination::PartitionSet;
 
 use super::describe_groups::ALL_OPERATIONS;
 use super::failure::Failure;
@@ -43,8 +43,8 @@ fn describe(image: &Image, group: Description) -> DescribedGroup {
             .with_client_host(text(&profile.client_host))
             .with_subscribed_topic_names(profile.subscription.names.iter().map(text).collect())
             .with_subscribed_topic_regex(Some(text(&profile.subscription.pattern)))
-            .with_assignment(assignment(image, &member.holding.assigned))
-            .with_target_assignment(assignment(image, &*member.target))
+            .with_assignment(assignment(image, &member.holding.partitions().collect()))
+            .with_target_assignment(assignment(image, &member.target))
             .with_member_type((!member.is_classic()).into())
     });
     DescribedGroup::default()
@@ -56,7 +56,7 @@ fn describe(image: &Image, group: Description) -> DescribedGroup {
 }
 
 /// Leaves out the topics that have been deleted.
-fn assignment<T: Copy>(image: &Image, partitions: &PartitionMap<T>) -> Assignment {
+fn assignment(image: &Image, partitions: &PartitionSet) -> Assignment {
     let topics = partitions.topics().filter_map(|(id, indexes, _)| {
         let topic = TopicPartitions::default().with_topic_id(id.0).with_topic_name(text(&image.topic(id)?.name));
         Some(topic.with_partitions(indexes))

@@ -36,19 +36,17 @@ pub async fn handle(context: &Context, request: DescribeGroupsRequest) -> Descri
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-/// The protocol, subscriptions and assignments are shown only once they are settled.
+/// The protocol and the subscriptions are shown only once they are settled. Assignments are the last generation's.
 fn describe(state: State, generation: Generation) -> DescribedGroup {
     let settled = state == State::Stable;
     let members = generation.members.into_iter().map(|member| {
-        let described = DescribedGroupMember::default()
+        DescribedGroupMember::default()
             .with_member_id(text(&member.id))
             .with_group_instance_id(member.profile.instance_id.as_deref().map(text))
             .with_client_id(text(&member.profile.client_id))
-            .with_client_host(text(&member.profile.client_host));
-        if !settled {
-            return described;
-        }
-        described.with_member_metadata(member.subscription).with_member_assignment(member.assignment)
+            .with_client_host(text(&member.profile.client_host))
+            .with_member_metadata(if settled { member.subscription } else { Default::default() })
+            .with_member_assignment(member.assignment)
     });
     DescribedGroup::default()
         .with_group_state(text(state))

@@ -16,12 +16,19 @@ use crate::groups::{Admission, Join, Joined, Protocol};
 pub async fn handle(context: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
     let join = read(context, &request);
     let member_id = text(&join.member_id);
-    match context.broker.groups.join(&request.group_id, join).await {
+    let groups = &context.broker.groups;
+    match groups.join(&request.group_id, join).await {
         Ok(joined) => respond(context.version, joined).with_member_id(member_id),
         Err(error) => JoinGroupResponse::default()
             .with_error_code(error.code())
             .with_protocol_name((context.version < 7).then(StrBytes::new))
-            .with_member_id(if error == ResponseError::MemberIdRequired { member_id } else { request.member_id }),
+            .with_member_id(match error {
+                ResponseError::MemberIdRequired => member_id,
+                ResponseError::InvalidSessionTimeout => request.member_id,
+                // Kafka's refusals from a consumer group name no member.
+                _ if groups.is_live_consumer_group(&request.group_id) => StrBytes::new(),
+                _ => request.member_id,
+            }),
     }
 }
 

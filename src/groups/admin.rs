@@ -50,6 +50,10 @@ impl Groups {
         Ok(listings)
     }
 
+    pub fn is_live_consumer_group(&self, id: &str) -> bool {
+        self.owner_of(id).is_ok_and(|owned| matches!(owned.active(id), Some(Group::Consumer(_))))
+    }
+
     pub fn describe_classic(&self, id: &str) -> Result<(State, Generation), Refusal> {
         self.describe(id, CLASSIC, |group| match group {
             Group::Classic(group) => Some((group.state(), group.generation())),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use logboom_raft::coordination::{Generation, GenerationMember, Holding, MemberProfile, PartitionMap, PartitionSet};
 
-use super::{FIRST_EPOCH, Group, Member, PROTOCOL_TYPE, embedded};
+use super::{Group, Member, PROTOCOL_TYPE, embedded};
 use crate::groups::{Context, MAX_RECORD_BYTES, Refusal, classic};
 
 impl Group {
@@ -49,11 +49,14 @@ impl Group {
                 );
             }
         }
-        group.look_up_topics(context);
-        group.target_epoch = epoch.max(FIRST_EPOCH);
-        // The assignment of a group in mid-rebalance is no target to keep.
-        group.epoch.number = group.target_epoch.saturating_add((old.state() != classic::State::Stable).into());
-        group.epoch.topics_hash = group.topics_hash();
+        (group.epoch.number, group.target_epoch) = (epoch, epoch);
+        if old.state() == classic::State::Stable {
+            group.look_up_topics(context);
+            group.epoch.topics_hash = group.topics_hash();
+        } else {
+            // An assignment from mid-rebalance is no target to keep. No topics have this hash, so the epoch will rise.
+            group.epoch.topics_hash = -1;
+        }
         group.record_epochs();
         group.reset_alarm();
         if group.journal.open_bytes() > MAX_RECORD_BYTES {

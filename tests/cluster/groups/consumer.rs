@@ -103,6 +103,9 @@ async fn share(first: &mut Consumer, second: &mut Consumer) {
     first.beat_until_it_has(1).await;
     second.beat().await.unwrap();
     assert!(second.owned.is_empty(), "the first has not yet said that it gave a partition up");
+    let members = second.member.describe_consumers().await.members;
+    let held = members.iter().flat_map(|member| &member.assignment.topic_partitions);
+    assert_eq!(held.map(|topic| topic.partitions.len()).collect::<Vec<_>>(), [2]);
     first.beat().await.unwrap();
     second.beat_until_it_has(1).await;
     assert_ne!(first.owned, second.owned);

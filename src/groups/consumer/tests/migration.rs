@@ -69,6 +69,13 @@ fn what_a_cooperative_member_still_reads_is_not_given_away_by_an_upgrade() {
 }
 
 #[test]
+fn an_upgrade_in_mid_rebalance_assigns_afresh_even_if_no_subscription_is_new() {
+    let mut world = World::new();
+    drop(world.send_join(classic_join("old@one", Admission::Direct, "t", &partitions(""))));
+    assert_eq!([world.state(), world.join("new@one", "t")], ["classic CompletingRebalance", "2 [t0 t1 t2 t3]"]);
+}
+
+#[test]
 fn a_refused_upgrade_leaves_the_group_as_it_was() {
     let mut forbidden = classic("old");
     forbidden.config.consumer.may_upgrade = false;
