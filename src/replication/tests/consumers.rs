@@ -46,11 +46,10 @@ async fn a_replica_that_loses_a_committed_marker_to_an_unclean_election_opens_it
     let mut trio = Trio::in_sync().await;
     trio.open_transaction();
     trio.exchange(&[B, C]).await;
-    trio.set_isr(&[A, B]);
     trio.mark(Marker { outcome: Outcome::Commit, ..ABORT });
     trio.exchange(&[B]).await;
-    // The high watermark waits a little even for a follower outside the ISR.
-    trio.tick(10, HEALTHY, false);
+    trio.tick(21, HEALTHY, false);
+    trio.set_isr(&[A, B]);
     assert_eq!(trio.last_stable(), 2);
 
     trio.state.isr = vec![id(C), id(A)];
