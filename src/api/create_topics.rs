@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use logboom_raft::Image;
-use logboom_raft::cluster::{self, ConfigScope, Configs, Placement, Request};
+use logboom_raft::cluster::{self, ConfigScope, Configs, Placement, Refusal, Request};
 use logboom_storage::TopicId;
 
 use super::admin;
@@ -27,7 +27,12 @@ struct Plan {
 pub async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (broker, image) = (&context.broker, context.broker.image());
     let repeats = Repeats::among(request.topics.iter().map(|topic| topic.name.clone()));
-    let plan = |topic: &CreatableTopic| repeats.check(&topic.name).and_then(|()| plan(broker, &image, topic));
+    let plan = |topic: &CreatableTopic| {
+        repeats.check(&topic.name)?;
+        // "Create it unless it exists" must succeed, whatever else is wrong with the request.
+        let exists = || image.topic_named(&topic.name).map(|_| Refusal::TopicExists(topic.name.to_string()).into());
+        plan(broker, &image, topic).map_err(|failure| exists().unwrap_or(failure))
+    };
     let plans: Vec<Result<Plan, Failure>> = request.topics.iter().map(plan).collect();
     let changes = request.topics.iter().zip(plans.clone()).map(|(topic, plan)| {
         plan.map(|Plan { id, placement, configs }| Request::CreateTopic {
