@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use logboom_raft::cluster::{self, Configs, OFFSETS_TOPIC, Placement, Request, Topic};
@@ -21,6 +22,10 @@ const FIRST_WITH_TOPIC_IDS: i16 = 12;
 
 pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResponse {
     let broker = &context.broker;
+    let topics = request.topics.as_deref().unwrap_or_default();
+    if context.version < FIRST_WITH_TOPIC_IDS && topics.iter().any(|it| it.name.is_none() || !it.topic_id.is_nil()) {
+        return refuse_ids(topics);
+    }
     // Null means every topic, and so does an empty list in version 0.
     let asked = request.topics.filter(|topics| context.version > 0 || !topics.is_empty()).map(|topics| {
         let mut seen = FxHashSet::default();
@@ -50,7 +55,10 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
         }
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
+        topics
+            .iter_mut()
+            .filter(|topic| topic.name.is_some())
+            .for_each(|topic| topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
     }
     let brokers = image.brokers.values().filter(|broker| !broker.fenced).filter_map(|broker| {
         let endpoint = broker.endpoint(&context.listener)?;
@@ -68,6 +76,17 @@ pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResp
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
     }
     response
+}
+
+/// Versions 10 and 11 have a field for a topic's id, which may not be used.
+fn refuse_ids(asked: &[MetadataRequestTopic]) -> MetadataResponse {
+    let refuse = |topic: &MetadataRequestTopic| {
+        MetadataResponseTopic::default()
+            .with_error_code(ResponseError::InvalidRequest.code())
+            .with_name(Some(topic.name.clone().unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    };
+    MetadataResponse::default().with_topics(asked.iter().map(refuse).collect())
 }
 
 /// Returns the refusals that asking again would not cure.
