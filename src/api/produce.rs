@@ -144,7 +144,12 @@ fn check(
         return Err(Failure::new(ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7 or later."));
     }
     let now = context.broker.now();
-    let batch = batch.validate(&settings.batches, now).map_err(|error| refuse(error, reply))?;
+    let batch = batch.validate(&settings.batches, now).map_err(|error| {
+        if matches!(error, BatchError::Invalid { .. } | BatchError::Timestamp { .. }) {
+            reply.log_start_offset = replica.serve(None, |_, log| log.visible_start().0).unwrap_or(-1);
+        }
+        refuse(error, reply)
+    })?;
     if batch.is_transactional() {
         batch
             .producer_id()
@@ -189,11 +194,11 @@ fn append(
 ) -> Result<Option<Wait>, Failure> {
     let (now, has_append_time) = (context.broker.now(), batch.log_append_time().is_some());
     let accepted = replica.serve(None, |leader, log| {
+        reply.log_start_offset = log.visible_start().0;
         if let Some((producer_id, serial)) = batch.producer_id().zip(transaction) {
             transactions::partition::check(log.producer(producer_id), serial, protocol(context), batch.base_sequence())
                 .map_err(|error| refuse_in_transaction(context, error))?;
         }
-        reply.log_start_offset = log.visible_start().0;
         leader.append(log, batch, acks, now).map_err(Failure::from)
     })??;
     reply.base_offset = accepted.base.0;
