@@ -85,6 +85,11 @@ pub fn epoch(number: i32) -> Option<LeaderEpoch> {
     (number >= 0).then_some(LeaderEpoch(number))
 }
 
+/// The leader epoch that a lookup of offsets expects. Unlike in a Fetch, only -1 skips the check.
+pub fn expected_epoch(number: i32) -> Option<LeaderEpoch> {
+    (number != -1).then_some(LeaderEpoch(number))
+}
+
 /// Makes sure that no other broker has committed records beyond this leader's end. One that was deposed, and does
 /// not know it yet, would otherwise send consumers back to an old offset.
 pub async fn confirm_leadership(broker: &Broker, replica: &Arc<Replica>) -> Result<(), ResponseError> {

@@ -59,7 +59,11 @@ pub fn write(
             if version >= FIRST_WITH_LOG_START {
                 out.put_i64(start);
             }
-            layout.length(out, lists_aborted.then_some(found.aborted.len()));
+            // Kafka's list is empty for a partition that does not exist, and null after any other error.
+            let is_unknown =
+                |error| matches!(error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId);
+            let has_list = found.bounds.map_or_else(is_unknown, |_| lists_aborted);
+            layout.length(out, has_list.then_some(found.aborted.len()));
             for aborted in &found.aborted {
                 out.put_i64(aborted.producer_id);
                 out.put_i64(aborted.first.0);

@@ -193,7 +193,9 @@ impl Session {
                 self.queue(key);
             }
         }
-        for topic in &request.forgotten_topics_data {
+        // A full fetch names all that it wants, and has nothing to forget.
+        let is_incremental = !matches!(request.session_epoch, FIRST_EPOCH | FINAL_EPOCH);
+        for topic in request.forgotten_topics_data.iter().filter(|_| is_incremental) {
             let name = TopicKey::new(by_id, &topic.topic, topic.topic_id);
             for &index in &topic.partitions {
                 if let Some(&key) = self.keys.get(&(name.clone(), index)) {
