@@ -1,5 +1,7 @@
 """Every client reads a compacted log to its end, over thinned batches and runs that are gone."""
 
+import struct
+
 import pytest
 from confluent_kafka import Producer
 
@@ -10,6 +12,7 @@ from test_clients import CLIENTS, Client
 # One batch each, from a producer of its own. The first three lose everything, and the next two their middle or end.
 BATCHES = ["a b c", "a b c", "a", "d a e", "f b c", "a b", "c"]
 SURVIVORS = [(7, "d"), (9, "e"), (10, "f"), (13, "a"), (14, "b"), (15, "c")]
+END = 16
 
 
 @pytest.mark.parametrize("library", CLIENTS)
@@ -26,11 +29,10 @@ def test_client_reads_a_compacted_log(library, cluster, observer, background, na
         assert producer.flush(PATIENCE_SECONDS) == 0
 
     def is_compacted():
-        logs = [b"".join(path.read_bytes() for path in folder.glob("*.log")) for folder in folders]
-        return len(logs) == 3 * PARTITIONS and all(count_records(log) == len(SURVIVORS) for log in logs)
+        replicas = [folder for node in cluster.nodes for folder in node.data.glob(f"{name}-*")]
+        return [count_and_end(folder) for folder in replicas] == [(len(SURVIVORS), END)] * 3 * PARTITIONS
 
-    folders = wait_for("every replica to be written", lambda: all_replicas(cluster, name))
-    wait_for("every replica to be compacted", lambda: unless_swapped(is_compacted))
+    wait_for("every replica to be compacted", is_compacted)
 
     client = Client(CLIENTS[library][0], cluster.bootstrap, name, background)
     member = client.join()
@@ -40,21 +42,16 @@ def test_client_reads_a_compacted_log(library, cluster, observer, background, na
     assert sorted((it.partition, it.offset, it.record.key) for it in client.deliveries()) == expected
 
 
-def all_replicas(cluster, topic):
-    folders = [folder for node in cluster.nodes for folder in node.data.glob(f"{topic}-*")]
-    return len(folders) == 3 * PARTITIONS and folders
-
-
-def unless_swapped(probe):
+def count_and_end(folder):
+    """How many records a replica's segments hold, and where they end."""
+    # The base offset, the length of all that follows it, the last offset's delta, and the record count.
+    header = struct.Struct(">qi11xi30xi")
     try:
-        return probe()
+        log = b"".join(path.read_bytes() for path in sorted(folder.glob("*.log")))
     except FileNotFoundError:
-        return False
-
-
-def count_records(log):
-    count = position = 0
-    while position + 61 <= len(log):
-        count += int.from_bytes(log[position + 57 : position + 61])
-        position += 12 + int.from_bytes(log[position + 8 : position + 12])
-    return count
+        return None
+    count = end = position = 0
+    while position + header.size <= len(log):
+        base, length, last_delta, records = header.unpack_from(log, position)
+        count, end, position = count + records, base + last_delta + 1, position + 12 + length
+    return count, end
