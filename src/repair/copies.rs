@@ -65,7 +65,7 @@ pub async fn answer(broker: Ready, request: Bytes) -> Bytes {
 
 async fn read(broker: &Broker, wanted: Wanted, from_disk: bool) -> Option<Copies> {
     let Wanted { partition, offsets, decided_below } = wanted;
-    let (log_start, marks, stable, aborted, read) = broker.replicas.get(partition)?.log(|log| {
+    let (log_start, mut marks, stable, aborted, read) = broker.replicas.get(partition)?.log(|log| {
         // A filler may reach beyond what is wanted.
         let until = offsets.end.max(log.marks().rewritten);
         let read = (offsets.start >= log.start()).then(|| log.read(offsets.start, until, MAX_BYTES, true));
@@ -86,6 +86,7 @@ async fn read(broker: &Broker, wanted: Wanted, from_disk: bool) -> Option<Copies
             return None;
         }
         *batch = batch.clone().decided(aborted.holds(batch));
+        marks.rewritten = marks.rewritten.max(batch.end_offset());
     }
     Some(Copies { log_start, marks, batches })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use kafka_protocol::ResponseError::InvalidRecord;
 use logboom::chaos::workload::records::{self, Record, Sequence};
-use logboom_client::{NewTopic, TopicPartition};
+use logboom_client::{ClientConfig, NewTopic, ProducerConfig, ProducerRecord, TopicPartition, TransactionalProducer};
 
 use crate::harness::*;
 
@@ -33,11 +33,17 @@ async fn write(cluster: &Cluster, name: &TopicPartition, words: &str) {
     }
 }
 
+fn transactional(cluster: &Cluster) -> TransactionalProducer {
+    let (client, transactional_id) = (ClientConfig::new(cluster.addresses()), Some(test_name()));
+    TransactionalProducer::new(ProducerConfig { client, transactional_id, ..ProducerConfig::default() }).unwrap()
+}
+
+/// With `#` for a marker.
 fn spelled(records: Vec<Record>) -> String {
     let text = |bytes: Bytes| String::from_utf8(bytes.into()).unwrap();
     let word =
         |it: Record| text(it.key.unwrap()) + &it.value.map_or(String::new(), |value| format!("={}", text(value)));
-    records.into_iter().map(word).collect::<Vec<_>>().join(" ")
+    records.into_iter().map(|it| if it.control { "#".into() } else { word(it) }).collect::<Vec<_>>().join(" ")
 }
 
 async fn holds(node: &Node, partition: &TopicPartition, words: &str) {
@@ -153,4 +159,49 @@ async fn replicas_that_are_compacted_differently_mend_one_another() {
         node.process().logs(&["are repaired"]).await;
         holds(node, &name, left).await;
     }
+}
+
+#[tokio::test]
+async fn a_transaction_that_was_aborted_while_a_replica_was_away_ends_there_too() {
+    // A marker stays for as long as its producer is known.
+    let settings = [BUSY_CLEANER[0], "producer.id.expiration.ms=1", "log.retention.check.interval.ms=20"];
+    let mut cluster = Cluster::start(3, &settings).await;
+    let name = cluster.topic(|topic| compacted(topic).partition_on(&[1, 2, 3])).await.name;
+    write(&cluster, &name, "k=committed").await;
+    let mut producer = transactional(&cluster);
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(ProducerRecord::to(&name.topic).key("k").value("aborted")).await.unwrap().await.unwrap();
+    all_hold(&cluster, &name, "k=committed k=aborted").await;
+    cluster.node(3).stop().await;
+    transaction.abort().await.unwrap();
+    holds(cluster.node(1), &name, "k=committed #").await;
+    for value in ["x=1", "x=2"] {
+        write(&cluster, &name, value).await;
+        holds(cluster.node(1), &name, &format!("k=committed # {value}")).await;
+    }
+    cluster.node(3).start();
+    all_hold(&cluster, &name, "k=committed x=2").await;
+}
+
+#[tokio::test]
+async fn a_repair_from_a_replica_that_is_not_cleaned_brings_no_aborted_record_back() {
+    let mut cluster = Cluster::plan(1..=2, &BUSY_CLEANER);
+    cluster.node(2).settings.push("log.cleaner.enable=false".into());
+    cluster.start_all().await;
+    let name = cluster.topic(|topic| compacted(topic).partition_on(&[1, 2])).await.name;
+    let mut producer = transactional(&cluster);
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(ProducerRecord::to(&name.topic).key("k").value("aborted")).await.unwrap().await.unwrap();
+    transaction.abort().await.unwrap();
+    holds(cluster.node(1), &name, "#").await;
+    write(&cluster, &name, "x=1 x=2").await;
+    holds(cluster.node(1), &name, "# x=2").await;
+
+    let node = cluster.node(1);
+    node.stop().await;
+    std::fs::write(first_segment(node, &name), "").unwrap();
+    node.settings.push("log.cleaner.enable=false".into());
+    node.start();
+    node.process().logs(&["are repaired"]).await;
+    holds(node, &name, "# x=1 x=2").await;
 }
