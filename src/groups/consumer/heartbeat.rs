@@ -100,7 +100,7 @@ impl Group {
 
     /// Gives a restarted static member the place of its former self. Nobody else notices.
     fn replace(&mut self, context: &Context, former_id: &str, id: &Arc<str>) {
-        info!(name: "static members replaced", group = ?self.id, member = ?id, former = ?former_id, "a static member restarted");
+        info!(name: "static members replaced", group = ?self.id, member = ?id, ?former_id, "a static member restarted");
         if self.remove(id).is_some() {
             self.review(context, true);
         }

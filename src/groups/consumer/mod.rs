@@ -188,7 +188,8 @@ impl Group {
         let overdue = self.members.iter().filter(|(_, member)| member.deadline() <= context.now);
         let overdue: Vec<_> = overdue.map(|(id, _)| id.clone()).collect();
         for id in &overdue {
-            info!(name: "consumer group members expelled", group = ?self.id, member = ?id, "removing a member that did not answer in time");
+            let (group, member) = (&self.id, id);
+            info!(name: "consumer group members expelled", ?group, ?member, "removing a member that timed out");
             self.remove(id);
         }
         self.review(context, !overdue.is_empty());
