@@ -48,7 +48,7 @@ impl OwnedSlot {
         self.active.iter().map(|(id, active)| (id, &active.group))
     }
 
-    /// For commits and classic heartbeats, which leave nothing to follow up. All else goes through [`OwnedSlot::update`].
+    /// For commits and classic heartbeats, which leave nothing to follow up. All else goes through [`Self::update`].
     pub fn touch(&mut self, id: &str) -> Option<(&Arc<str>, &mut Group)> {
         let only = (Included(id), Included(id));
         self.active.range_mut::<str, _>(only).next().map(|(id, active)| (id, &mut active.group))
