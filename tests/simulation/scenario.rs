@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures::future::try_join_all;
 use kafka_protocol::ResponseError::InvalidPartitions;
 use logboom::chaos::check;
@@ -12,6 +13,7 @@ use logboom::chaos::history::Topic;
 use logboom::chaos::workload::{Role, Workload, create, mixed_topics, place};
 use logboom_client::{Acks, Isolation, NewTopic, TopicPartition};
 use logboom_raft::NodeId;
+use logboom_storage::{Batch, Offset};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -142,7 +144,7 @@ async fn side_topics(world: &World, workload: &Workload, healed: &Cell<bool>) ->
     Ok(())
 }
 
-/// Waits until each of the node's logs has the same bytes as another replica.
+/// Waits until each of the node's logs has the same bytes as another replica or, if it is compacted, the same offsets.
 async fn repaired(world: &World, node: Host) {
     let image = world.image();
     for topic in image.topics() {
@@ -154,11 +156,23 @@ async fn repaired(world: &World, node: Host) {
             };
             // Each replica trims at its own segments' ends.
             let trims = topic.configs.contains_key("retention.bytes");
-            let agree =
-                |a: Vec<u8>, b: Vec<u8>| a == b || trims && !a.is_empty() && (a.ends_with(&b) || b.ends_with(&a));
+            let compacts = topic.configs.contains_key("cleanup.policy");
+            let agree = |a: Vec<u8>, b: Vec<u8>| match compacts {
+                true => readable_end(a) == readable_end(b),
+                false => a == b || trims && !a.is_empty() && (a.ends_with(&b) || b.ends_with(&a)),
+            };
             while !agree(log(node), log(other)) {
                 sleep(Duration::from_millis(200)).await;
             }
         }
     }
+}
+
+/// How far a log that begins at offset 0 goes without a bad batch or a gap.
+fn readable_end(log: Vec<u8>) -> Offset {
+    let (mut rest, mut end) = (Bytes::from(log), Offset(0));
+    while let Some(batch) = Batch::split(&mut rest).ok().filter(|batch| batch.base_offset() == end) {
+        end = batch.end_offset();
+    }
+    end
 }

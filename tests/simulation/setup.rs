@@ -147,6 +147,8 @@ impl Setup {
             // A broker whose clock has jumped back would refuse every record.
             ("log.message.timestamp.after.max.ms", &i64::MAX.to_string()),
             ("log.cleaner.backoff.ms", "300"),
+            // The smaller takes several passes over a log.
+            ("log.cleaner.dedupe.buffer.size", if self.seed.is_multiple_of(2) { "1024" } else { "65536" }),
             ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "300"),
             ("group.initial.rebalance.delay.ms", "0"),
             ("group.consumer.min.session.timeout.ms", "6000"),
