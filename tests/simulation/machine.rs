@@ -27,6 +27,8 @@ pub struct Machine {
     pub starts_at: Duration,
     /// How many more times its process may exit with an error, because of what was done to its disk.
     pub excuses: u32,
+    /// Whether a fault may have cost it writes that it had not synced.
+    pub has_lost_writes: bool,
 }
 
 pub struct WallClock {

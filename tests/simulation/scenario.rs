@@ -52,6 +52,10 @@ pub async fn scenario(world: Rc<World>) -> Result<()> {
     timeout(3 * BOUND, suffering).await.context("stuck: a side topic hung")??;
 
     world.heal().await?;
+    // The faults may have been milder than was planned for.
+    if world.brokers_that_lost_writes() <= usize::from(copies(&world) == 3) {
+        workload.declare(Topic::new("buffered"));
+    }
     world.trace.note("settle");
     let mut history = workload.settle(BOUND).await;
     if let Some(node) = world.setup.bad_disk {

@@ -15,10 +15,13 @@ pub(super) fn parse(name: &str) -> Option<Offset> {
 }
 
 impl Segments {
-    /// [`Segments::rename_unlisted`] removes the earlier mark, with its segment.
+    /// Renames the earlier mark, so that there is always one, and retention needs no room to make room.
     pub async fn mark_first(&mut self, disk: &dyn Disk) -> io::Result<()> {
+        let path = |base: Offset| self.dir.join(format!("{:020}.first", base.0));
         if let Some(first) = self.list.first().map(|first| first.base).filter(|&first| first > self.marked) {
-            if_found(disk.create(&self.dir.join(format!("{:020}.first", first.0))).await)?;
+            if if_found(disk.rename(&path(self.marked), &path(first)).await)?.is_none() {
+                if_found(disk.create(&path(first)).await)?;
+            }
             self.marked = first;
         }
         Ok(())

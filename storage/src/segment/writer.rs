@@ -20,7 +20,7 @@ pub struct Segments {
     /// For each of the last few segments, what its files lack.
     pub(super) unwritten: Vec<Unwritten>,
     /// The segment that is known to be marked as the first.
-    pub(super) marked: Offset,
+    pub marked: Offset,
 }
 
 #[derive(Default)]

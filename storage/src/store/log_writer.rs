@@ -217,6 +217,7 @@ impl LogWriter {
         repair: Repair,
     ) -> io::Result<()> {
         dirs::restore(&*files.disk, &self.shared.dir, self.shared.id.topic).await?;
+        self.segments.marked = Offset(0);
         Kind::ALL.iter().for_each(|kind| files.close(&kind.path(&self.shared.dir, segment.base)));
         self.write_all(files, cache).await?;
         self.segments.mend(files, segment, repair).await?;

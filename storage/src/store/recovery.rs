@@ -214,6 +214,7 @@ async fn recover_log(
         log.segments.list.clear();
     }
     log.summary.truncate(end.max(log.summary.start));
+    log.segments.mark_first(&*files.disk).await?;
     let strays = log.segments.rename_unlisted(files, if damaged { DAMAGED } else { DELETED }).await?;
     // A run that was killed may have cut or removed files without syncing. They look right, until the power fails.
     if !stopped_cleanly || damaged || strays || from < end {

@@ -84,7 +84,14 @@ impl World {
         };
         let machine = || {
             let disk = SimDisk::new(random.next());
-            RefCell::new(Machine { disk, clock: clock(), running: None, starts_at: Duration::ZERO, excuses: 0 })
+            RefCell::new(Machine {
+                disk,
+                clock: clock(),
+                running: None,
+                starts_at: Duration::ZERO,
+                excuses: 0,
+                has_lost_writes: false,
+            })
         };
         World {
             machines: setup.nodes().into_iter().map(|node| (node, machine())).collect(),
@@ -182,7 +189,9 @@ impl World {
                 self.trace.note(format!("    {node:?} has no room to begin"));
                 machine.starts_at = now + RESTART_DELAY;
             }
-            Err(error) if machine.excuses == 0 => return Err(error.context(format!("{node:?} failed"))),
+            Err(error) if machine.excuses == 0 || !format!("{error:#}").contains(DATA_DIR) => {
+                return Err(error.context(format!("{node:?} failed")));
+            }
             Err(error) => {
                 self.trace.note(format!("    {node:?} has exited: {error:#}"));
                 (machine.excuses, machine.starts_at) = (machine.excuses - 1, now + RESTART_DELAY);

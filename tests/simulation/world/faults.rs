@@ -19,6 +19,9 @@ impl World {
     pub fn cause(&self, fault: Fault) {
         self.trace.note(format!("{fault:?}"));
         counters::count_fault(&fault);
+        if let Fault::PowerCut(node) | Fault::FailSync(node) = fault {
+            self.machines[&node].borrow_mut().has_lost_writes = true;
+        }
         match fault {
             Fault::Kill(node) => self.end_process(node),
             Fault::Stop(node) => self.machines[&node].borrow().running.iter().for_each(|node| node.life.terminate()),
@@ -89,9 +92,13 @@ impl World {
         Fault::Split(vec![node], self.setup.nodes().into_iter().filter(|&other| other != node).collect())
     }
 
-    /// Lets the node's process exit with an error once more, without failing the run. It is then started again.
+    /// Lets the node's process exit once more with an error that names its files. It is then started again.
     pub fn excuse(&self, node: Host) {
         self.machines[&node].borrow_mut().excuses += 1;
+    }
+
+    pub fn brokers_that_lost_writes(&self) -> usize {
+        self.setup.brokers().iter().filter(|node| self.machines[node].borrow().has_lost_writes).count()
     }
 
     /// Lets a run go on past a step that breaks a safety rule, to show what clients then see.

@@ -14,6 +14,7 @@
 //! | `stale proposal` | The controller settles only a proposal that is open. |
 //! | `stale append` | A follower takes no record of an earlier epoch that its leader lacks. |
 //! | `forked commit` | No leader commits other records than those committed at the same offsets. |
+//! | `lost start` | Without a retention setting, an electable replica starts no later than DeleteRecords allows. |
 //! | `committed data cut` | No truncation removes a committed record. |
 //!
 //! A node is seen only once it has registered, and is judged as last seen until it registers again. So what it loses
@@ -128,7 +129,10 @@ impl StepChecker {
             return Ok(());
         };
         let state = &topic.partitions[&id.index];
-        let assignment = Assignment { image, state, runs, allows_unclean: image.allows_unclean_election(topic) };
+        let trims = topic.configs.keys().any(|name| name.starts_with("retention."));
+        let kept_from = (!trims).then(|| topic.deleted_before(id.index));
+        let assignment =
+            Assignment { image, state, runs, allows_unclean: image.allows_unclean_election(topic), kept_from };
         partition.judge(&assignment).map_err(|Violation { summary, .. }| {
             Violation::new(format!("{summary}; {}-{} has {state}", topic.name, id.index))
         })

@@ -17,6 +17,8 @@ pub struct Assignment<'a> {
     pub state: &'a Arc<Partition>,
     pub runs: &'a BTreeMap<NodeId, BrokerEpoch>,
     pub allows_unclean: bool,
+    /// `None` if retention may move the log's start.
+    pub kept_from: Option<Offset>,
 }
 
 impl Assignment<'_> {
@@ -116,7 +118,13 @@ impl PartitionChecker {
             self.check_append(node, &before, assignment)?;
             has_moved = !assignment.allows_unclean && self.note_commit(node)?;
         }
-        self.electable(assignment).try_for_each(|(node, seen)| self.check_complete(node, seen, has_moved))
+        self.electable(assignment).try_for_each(|(node, seen)| {
+            let start = seen.view.start;
+            demand(assignment.kept_from.is_none_or(|kept| start <= kept), || {
+                format!("lost start: broker {node} has nothing before offset {start}, which nobody deleted")
+            })?;
+            self.check_complete(node, seen, has_moved)
+        })
     }
 
     /// The members of the ISR and the ELR, and those that the controller would add if a proposal reached it now.

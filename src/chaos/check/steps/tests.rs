@@ -270,6 +270,17 @@ fn only_a_complete_replica_joins_the_isr() {
 }
 
 #[test]
+fn a_log_starts_no_later_than_was_asked_for() {
+    let trim = |before| {
+        let mut rig = Rig::new(true);
+        rig.replay(Record::RecordsDeleted { id: ID, before: Offset(before) })?;
+        rig.show(2, ReplicaView { start: Offset(2), ..rig.view(0, "00") }, true)
+    };
+    trim(2).unwrap();
+    breaks("lost start", trim(1));
+}
+
+#[test]
 fn a_replica_that_lost_data_must_leave_when_it_registers() {
     let wipe = |isr: &[i32]| {
         let mut rig = Rig::new(true);

@@ -212,6 +212,9 @@ impl State {
     }
 
     fn sync(&mut self, sync: impl FnOnce(&mut Tree) -> io::Result<()>) -> io::Result<()> {
+        if std::mem::take(&mut self.fail_next_sync) {
+            return Err(io::Error::other("Input/output error"));
+        }
         self.syncs += 1;
         if self.ignore_syncs { Ok(()) } else { sync(&mut self.tree) }
     }
@@ -374,9 +377,8 @@ impl File for SimFile {
 
     fn sync(&self) -> Op<'_> {
         self.act("sync", |state| {
-            if std::mem::take(&mut state.fail_next_sync) {
+            if state.fail_next_sync {
                 state.tree.file(self.inode)?.unsynced.clear();
-                return Err(io::Error::other("Input/output error"));
             }
             state.sync(|tree| tree.file(self.inode).map(drop).map(|()| tree.sync_one(self.inode)))
         })
