@@ -150,6 +150,7 @@ impl Setup {
             // The smaller takes several passes over a log.
             ("log.cleaner.dedupe.buffer.size", if self.seed.is_multiple_of(2) { "1024" } else { "65536" }),
             ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "300"),
+            ("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector"),
             ("group.initial.rebalance.delay.ms", "0"),
             ("group.consumer.min.session.timeout.ms", "6000"),
             ("group.consumer.session.timeout.ms", "6000"),

@@ -59,6 +59,8 @@ const TOPIC_SETTINGS: [(&str, &str); 9] = [
 const PRUNED: &str = "logboom-chaos-pruned";
 /// By default a scrub takes a day to find what no reader comes across.
 const HASTY_SCRUB: [&str; 2] = ["log.scrub.interval.ms=5000", "log.scrub.bytes.per.second=268435456"];
+/// The nodes have no racks, so only a client that asks a follower of its own accord is served by one.
+const FOLLOWERS_SERVE: &str = "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const MAX_VALUE_BYTES: u32 = 200;
 /// A client that does not produce rests for up to the time of this many records, so that all load follows the rate.
 const REST_IN_RECORDS: u64 = 60;
@@ -86,6 +88,7 @@ impl Run {
     /// Starts the cluster, and makes the load's topic.
     pub async fn prepare(&self, cluster: &mut Cluster) -> Result<()> {
         cluster.spares_other_topics = true;
+        cluster.settings.insert(0, FOLLOWERS_SERVE.to_owned());
         if self.scenario.0.iter().any(|step| matches!(step.fault, Fault::Each(Verb::Rot, _))) {
             cluster.settings.splice(..0, HASTY_SCRUB.map(str::to_owned));
         }
