@@ -75,8 +75,10 @@ pub async fn add(
     context: &Context,
     id: &str,
     from: Producer,
-    partitions: Vec<PartitionId>,
+    mut partitions: Vec<PartitionId>,
 ) -> Result<(), ResponseError> {
+    partitions.sort_unstable();
+    partitions.dedup();
     let added = coordinator::ask(&context.broker, id, Request::Add { from, partitions }, Some(&context.rank)).await;
     added.map(drop).map_err(|error| fenced_for(context.version >= FIRST_WITH_PRODUCER_FENCED, error))
 }

@@ -9,6 +9,8 @@ use std::pin::pin;
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture};
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::Request;
 use logboom_client::env::Stream;
@@ -40,6 +42,8 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
     let mut reader = FrameReader::new(context.broker.config.max_request_bytes, start);
     let store = &context.broker.replicas.store;
     let mut next: Option<Bytes> = None;
+    // A transactional Produce may wait for its coordinator before it appends. Earlier replies go out meanwhile.
+    let mut starting = pin!(Fuse::terminated());
     let mut replies: VecDeque<Reply> = VecDeque::new();
     let (mut producing, mut has_waited) = (false, false);
     let mut unsent = Chunks::default();
@@ -49,23 +53,28 @@ async fn run(stream: Box<dyn Stream>, start: &[u8], context: &Context) -> Result
     let (mut idle_check, mut was_active) = (pin!(sleep(max_idle)), false);
     loop {
         // A client may close its side after its last request, and still wait for the replies.
-        if let Some(error) = ended.take_if(|_| replies.is_empty() && !unsent.has_remaining()) {
+        if let Some(error) =
+            ended.take_if(|_| starting.is_terminated() && replies.is_empty() && !unsent.has_remaining())
+        {
             return Err(error.into());
         }
         let is_produce = next.as_ref().is_some_and(|frame| frame.starts_with(&ProduceRequest::KEY.to_be_bytes()));
         let pipelines = is_produce && producing && replies.len() < MAX_PIPELINED;
-        let has_turn = (replies.is_empty() || pipelines) && unsent.remaining() < MAX_UNSENT_BYTES;
+        let has_turn =
+            starting.is_terminated() && (replies.is_empty() || pipelines) && unsent.remaining() < MAX_UNSENT_BYTES;
         if let Some(frame) =
             next.take_if(|_| has_turn && (!is_produce || std::mem::take(&mut has_waited) || store.has_room()))
         {
-            replies.push_back(super::start(context, frame).await?);
+            starting.set(super::start(context, frame).fuse());
             (producing, was_active) = (is_produce, true);
-            // Frames that are already buffered take no system call, which is where a task would otherwise yield.
-            tokio::task::consume_budget().await;
-            continue;
         }
         tokio::select! {
             biased;
+            reply = &mut starting, if !starting.is_terminated() => {
+                replies.push_back(reply?);
+                // Frames that are already buffered take no system call, which is where a task would otherwise yield.
+                tokio::task::consume_budget().await;
+            }
             reply = async { (&mut replies[0]).await }, if !replies.is_empty() => {
                 replies.pop_front();
                 unsent.append(reply?);

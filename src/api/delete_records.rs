@@ -64,7 +64,7 @@ fn plan(broker: &Broker, image: &Image, name: &str, asked: &DeleteRecordsPartiti
             (offset, _) if (0..=log.committed().0).contains(&offset) => Offset(offset),
             (HIGH_WATERMARK, Some(latest)) => latest,
             // An earlier leader may have committed more than this one knows yet.
-            (HIGH_WATERMARK.., None) => return Err(ResponseError::LeaderNotAvailable),
+            (HIGH_WATERMARK.., None) => return Err(ResponseError::NotLeaderOrFollower),
             _ => return Err(ResponseError::OffsetOutOfRange),
         };
         Ok(Deletion { partition: log.id(), leader_epoch: leader.epoch(), before })

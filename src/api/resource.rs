@@ -97,7 +97,11 @@ pub fn check_together(config: &Config, image: &Image, scope: &ConfigScope, confi
             let (interval, timeout) = ("consumer.heartbeat.interval.ms", "consumer.session.timeout.ms");
             require(number(interval) < number(timeout), format!("{timeout} must be greater than {interval}."))
         }
-        _ => Ok(()),
+        _ => {
+            let (least, most) = ("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms");
+            let own = |name| configs.get(name).and_then(|ms| ms.parse::<i64>().ok()).or_else(|| number(name));
+            require(own(least) <= own(most), format!("{least} must not be above {most}."))
+        }
     }
 }
 

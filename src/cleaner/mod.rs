@@ -21,6 +21,10 @@ use crate::replication::Replica;
 const BACKOFFS_AFTER_FAILURE: u32 = 20;
 /// Shorter than any sensible backoff, so that a change of that setting is soon noticed.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
+/// A rate that was set too low by mistake holds up a pass no longer than this once it is corrected.
+const MAX_REST: Duration = Duration::from_secs(60);
+/// For each thread, as in Kafka.
+const MAX_MEMORY_BYTES: usize = i32::MAX as usize;
 
 /// The `log.cleaner.*` settings, which may change between two rounds.
 #[derive(Clone, Copy)]
@@ -39,7 +43,8 @@ impl Settings {
         Settings {
             backoff: Duration::from_millis(config.current(&image, "log.cleaner.backoff.ms")),
             threads,
-            memory_bytes: config.current::<usize>(&image, "log.cleaner.dedupe.buffer.size") / threads,
+            memory_bytes: (config.current::<usize>(&image, "log.cleaner.dedupe.buffer.size") / threads)
+                .min(MAX_MEMORY_BYTES),
             bytes_per_second: config.current::<f64>(&image, "log.cleaner.io.max.bytes.per.second") / threads as f64,
         }
     }
@@ -130,16 +135,16 @@ async fn clean(broker: &Broker, job: Job, settings: Settings) -> (PartitionId, R
             log.finish_cleaning(cleaned, broker.now());
         });
     };
-    (job.id, pass.run(pace(broker, settings)).await.map(finish))
+    (job.id, pass.run(pace(broker)).await.map(finish))
 }
 
 /// Keeps to the configured rate. And while the broker stores records, a pass rests for as long as it has worked.
-fn pace(broker: &Broker, settings: Settings) -> impl FnMut(u64) -> Duration {
+fn pace(broker: &Broker) -> impl FnMut(u64) -> Duration {
     let store = &broker.replicas.store;
     let (mut resumed, mut stored) = (Instant::now(), store.stored_bytes());
     move |bytes| {
         let is_busy = std::mem::replace(&mut stored, store.stored_bytes()) != stored || !store.has_room();
-        let allowed = Duration::from_secs_f64(bytes as f64 / settings.bytes_per_second);
+        let allowed = Duration::from_secs_f64(bytes as f64 / Settings::of(broker).bytes_per_second).min(MAX_REST);
         let worked = resumed.elapsed();
         let rest = allowed.saturating_sub(worked).max(if is_busy { worked } else { Duration::ZERO });
         resumed = Instant::now() + rest;

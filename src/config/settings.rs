@@ -107,6 +107,9 @@ impl Setting {
             Ok(on) if name == "remote.storage.enable" && on == "true" => {
                 Err("false, as there is no tiered storage".into())
             }
+            Ok(ms) if name == "log.retention.ms" && ms == "0" => {
+                Err("-1 to keep records for ever, or from 1; 0 would delete every record".into())
+            }
             Ok(level) if name == "compression.gzip.level" && level == "0" => Err("-1, or from 1 to 9".into()),
             Ok(list) if name.ends_with(".throttled.replicas") && ReplicaList::parse(&list).is_none() => {
                 Err("*, or a list of partition:broker".into())

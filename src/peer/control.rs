@@ -22,6 +22,9 @@ use super::handshake::{Handshake, Purpose};
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + 1024;
 
+/// How often the calls that nobody waits for any more are forgotten.
+const CALLS_PER_SWEEP: u64 = 256;
+
 /// Who on the other node answers a call.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Service {
@@ -75,7 +78,9 @@ impl Caller {
         let is_new = !connections.contains_key(address);
         let connection = connections.entry(address.to_owned()).or_default();
         connection.next_call += 1;
-        connection.waiting.retain(|_, waiting| !waiting.is_closed());
+        if connection.next_call.is_multiple_of(CALLS_PER_SWEEP) {
+            connection.waiting.retain(|_, waiting| !waiting.is_closed());
+        }
         connection.waiting.insert(connection.next_call, sender);
         connection.outbox.send(&(connection.next_call, service), &request);
         let outbox = connection.outbox.clone();

@@ -28,13 +28,15 @@ pub async fn admit(
         let replica = broker.replicas.get(id);
         replica.and_then(|replica| replica.log(|log| partition::has_ended(log.producer(from.id), serial))) == Some(true)
     };
-    if partitions.iter().zip(&seen).all(|(&id, seen)| seen.is_ok_and(|serial| !is_over(id, serial))) {
-        return seen;
-    }
-    match protocol {
+    let seen: Vec<_> =
+        partitions.iter().zip(seen).map(|(&id, seen)| seen.ok().filter(|&it| !is_over(id, it))).collect();
+    let asked = match protocol {
+        _ if !seen.contains(&None) => return seen.into_iter().flatten().map(Ok).collect(),
         Protocol::Older => verify(broker, id, from, partitions).await,
         Protocol::Kip890 => vec![add(broker, id, from, partitions).await; partitions.len()],
-    }
+    };
+    // Those that are in the transaction already need no quorum.
+    asked.into_iter().zip(seen).map(|(asked, seen)| asked.or_else(|error| seen.ok_or(error))).collect()
 }
 
 /// Goes by everything that was committed before the call.

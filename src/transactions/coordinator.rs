@@ -33,8 +33,8 @@ pub(super) struct OwnedSlot {
     state: SlotTransactions,
     /// The ids that are marked in `state` alone. The sweep writes that down, unless their next event has said it.
     marked: BTreeSet<Arc<str>>,
-    /// Wakes the held requests when markers are done, or the slot is lost.
-    progress: watch::Sender<()>,
+    /// For each id with held requests. Dropping it wakes them, when its markers are done or the slot is lost.
+    held: BTreeMap<Arc<str>, watch::Sender<()>>,
     /// The rank of the connection that each id's producer last used, in the older protocol.
     connections: BTreeMap<Arc<str>, u64>,
 }
@@ -103,8 +103,8 @@ fn owned(broker: &Arc<Broker>, slot: Slot) -> Result<MappedMutexGuard<'_, OwnedS
 impl OwnedSlot {
     fn load(broker: &Arc<Broker>, slot: Slot, epoch: SlotEpoch) -> OwnedSlot {
         let state = broker.quorum.coordination(|state| state.transactions(slot).clone());
-        let (marked, progress, connections) = Default::default();
-        let owned = OwnedSlot { slot, epoch, state, marked, progress, connections };
+        let (marked, held, connections) = Default::default();
+        let owned = OwnedSlot { slot, epoch, state, marked, held, connections };
         owned.state.iter().for_each(|(id, _)| owned.send_markers(broker, id, None));
         owned
     }
@@ -134,7 +134,7 @@ impl OwnedSlot {
                 Step::Answer(written, self.state.get(id).cloned().ok_or(ResponseError::InvalidProducerIdMapping))
             }
             Err(Halt::Refused(error)) => Step::Answer(self.write(broker, None)?, Err(error)),
-            Err(Halt::MarkersInFlight) => Step::Hold(self.progress.subscribe()),
+            Err(Halt::MarkersInFlight) => Step::Hold(self.held.entry(id.clone()).or_default().subscribe()),
             Err(Halt::NeedsProducerId) => Step::FetchProducerId,
             Err(Halt::After(event)) => self.record(broker, id, event).map(|_| Step::Again)?,
         })
@@ -186,8 +186,8 @@ impl OwnedSlot {
             markers::deliver(&broker, ending, || still_owned().is_some()).await;
             if let Some(mut owned) = still_owned() {
                 owned.state.replay(&id, broker.now(), &TransactionEvent::Marked);
+                owned.held.remove(&id);
                 owned.marked.insert(id);
-                owned.progress.send_replace(());
             }
         });
     }

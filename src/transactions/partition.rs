@@ -70,11 +70,11 @@ pub(super) fn end(
     if log.producer(writer.id).and_then(|known| known.transaction_start) != Some(start) {
         return Ok(false);
     }
-    let abort =
-        Marker { producer_id: writer.id, producer_epoch: writer.epoch, outcome: Outcome::Abort, coordinator_epoch: 0 };
+    let (producer_id, producer_epoch) = (writer.id, writer.epoch);
+    let abort = Marker { producer_id, producer_epoch, outcome: Outcome::Abort, coordinator_epoch: i32::MAX };
     match marker {
         Some(marker) => mark(leader, log, marker, now)?,
-        // An operator's abort takes no number from the producer's later transactions.
+        // It passes for later than any marker, and as an operator's it is then given the last one's number.
         None => leader.append_marker(log, abort, MarkerSource::Operator, now)?,
     };
     Ok(true)

@@ -106,6 +106,7 @@ pub struct Transaction {
 pub struct Ending {
     /// Who wrote the transaction's batches.
     pub writer: Producer,
+    pub cause: EndCause,
     pub marker: Marker,
     /// The partitions that may still lack the marker.
     pub unmarked: BTreeSet<PartitionId>,
@@ -144,7 +145,7 @@ impl Transaction {
         let unmarked = self.ongoing.take().into_iter().flatten().filter(|id| id.topic != OFFSETS_TOPIC_ID).collect();
         let Serial { epoch: producer_epoch, number: coordinator_epoch } = serial;
         let marker = Marker { producer_id: writer.id, producer_epoch, outcome: cause.outcome(), coordinator_epoch };
-        self.last = Some(Ending { writer, marker, unmarked });
+        self.last = Some(Ending { writer, cause, marker, unmarked });
     }
 
     fn finish_marking(&mut self) {

@@ -70,7 +70,9 @@ impl DumpLog {
             bail!("offsets are kept in the metadata log; dump __cluster_metadata-0 with --cluster-metadata-decoder");
         }
         if self.transaction_log_decoder {
-            bail!("there are no transactions, share groups or remote logs to decode; use --print-data-log");
+            bail!(
+                "transactions are in the metadata log, and there are no share groups or remote logs; use --cluster-metadata-decoder"
+            );
         }
         let mut printer = Printer { out: BufWriter::new(Stdout), is_json: self.output.is_json() };
         for path in &self.files {

@@ -1,5 +1,6 @@
 //! The one request by which a member joins, reports, learns of its partitions and leaves.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,10 @@ use crate::groups::{Context, Identity, Refusal};
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// Haste costs a group at most 2,000 heartbeats a second.
 const MIN_INTERVAL_PER_MEMBER: Duration = Duration::from_micros(500);
+/// Each is matched against every topic whenever one comes, grows or goes.
+const MAX_PATTERNS: usize = 100;
+/// One event may write every member's id three times, and must fit in a Raft entry.
+const MAX_ID_BYTES: usize = 1 << 20;
 
 /// What a heartbeat's reply tells.
 #[derive(Debug, PartialEq, Eq)]
@@ -36,12 +41,18 @@ impl Group {
         }
         let known = |pattern| self.members.values().any(|member| &*member.profile.subscription.pattern == pattern);
         if let Some(pattern) = request.pattern.filter(|&pattern| !known(pattern)) {
+            let in_use: BTreeSet<_> =
+                self.members.values().map(|member| &member.profile.subscription.pattern).collect();
+            if in_use.len() >= MAX_PATTERNS {
+                let why = format!("A group's members may use {MAX_PATTERNS} different patterns. Use several groups.");
+                return Err(Refusal::new(ResponseError::InvalidRegularExpression, why));
+            }
             pattern::compile(pattern).map_err(|why| {
                 let why = format!("The subscription's pattern is not a valid regular expression: {why}.");
                 Refusal::new(ResponseError::InvalidRegularExpression, why)
             })?;
         }
-        if request.is_full() && self.journal.is_full() {
+        if request.subscribes() && self.journal.is_full() {
             return Err(ResponseError::CoordinatorNotAvailable.into());
         }
 
@@ -60,6 +71,11 @@ impl Group {
     /// A classic member never says that it is away for a while, so whoever has its instance id may take its place.
     pub(super) fn check_joiner(&self, context: &Context, from: Identity, is_classic: bool) -> Result<(), Refusal> {
         let max_size = context.config.consumer.max_size;
+        let others = self.members.keys().filter(|id| ***id != *from.member_id);
+        if others.map(|id| id.len()).sum::<usize>() + from.member_id.len() > MAX_ID_BYTES {
+            let why = format!("A group's member ids may have {MAX_ID_BYTES} bytes in all. Use several groups.");
+            return Err(Refusal::new(ResponseError::GroupMaxSizeReached, why));
+        }
         match from.instance_id.and_then(|instance| self.static_member(instance)) {
             Some((id, former)) if **id == *from.member_id || former.holding.epoch == PAUSE => Ok(()),
             Some((_, former)) if is_classic || former.is_classic() => Ok(()),
@@ -156,6 +172,7 @@ impl Group {
             let assigned = member.holding.assigned.partitions().map(|partition| (partition, JOIN)).collect();
             let holding = Holding { epoch: PAUSE, previous_epoch: PAUSE, assigned, ..Holding::default() };
             self.set_holding(context.now, &id, holding);
+            self.renew_session(context, &id);
         } else {
             self.remove(&id);
             self.review(context, true);

@@ -1,5 +1,6 @@
 //! Moving a group that has members from one protocol to the other. Each member keeps its id and its partitions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -50,19 +51,23 @@ impl Group {
             }
         }
         (group.epoch.number, group.target_epoch) = (epoch, epoch);
-        if old.state() == classic::State::Stable {
-            group.look_up_topics(context);
-            group.epoch.topics_hash = group.topics_hash();
-        } else {
-            // An assignment from mid-rebalance is no target to keep. No topics have this hash, so the epoch will rise.
-            group.epoch.topics_hash = -1;
-        }
+        group.look_up_topics(context);
+        // An assignment from mid-rebalance is no target to keep, nor is one that leaves out partitions. No topics have
+        // the hash -1, so the epoch will rise.
+        let is_target = old.state() == classic::State::Stable && group.targets_cover_topics();
+        group.epoch.topics_hash = if is_target { group.topics_hash() } else { -1 };
         group.record_epochs();
         group.reset_alarm();
         if group.journal.open_bytes() > MAX_RECORD_BYTES {
             return Err(refuse("its subscriptions are too large; stop its members first"));
         }
         Ok(group)
+    }
+
+    fn targets_cover_topics(&self) -> bool {
+        let sizes: BTreeMap<_, _> = self.members.values().flat_map(|member| member.topics.sizes()).collect();
+        let targeted: usize = self.members.values().map(|member| member.target.partitions().count()).sum();
+        targeted == sizes.into_values().map(|size| size as usize).sum::<usize>()
     }
 
     fn unheld(&self, partitions: &PartitionSet, epoch: i32) -> PartitionMap<i32> {

@@ -40,7 +40,7 @@ impl Heartbeat<'_> {
         self.rebalance_timeout.is_some() && self.subscribes() && self.owned.is_some()
     }
 
-    fn subscribes(&self) -> bool {
+    pub(super) fn subscribes(&self) -> bool {
         self.names.is_some() || self.pattern.is_some()
     }
 

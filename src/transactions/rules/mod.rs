@@ -131,8 +131,12 @@ fn end_with_epoch(known: &Transaction, from: Producer, outcome: Outcome, spare_i
 }
 
 fn repeat(known: &Transaction, outcome: Outcome) -> Verdict {
-    let agrees = known.last.as_ref().is_some_and(|last| last.marker.outcome == outcome);
-    if agrees { Ok(None) } else { Err(ResponseError::InvalidTxnState.into()) }
+    match known.last.as_ref().map(|last| last.cause) {
+        Some(cause) if cause.outcome() == outcome => Ok(None),
+        // Kafka Streams survives this error, and not the other (KAFKA-20785).
+        Some(EndCause::TimedOut) => Err(ResponseError::ProducerFenced.into()),
+        _ => Err(ResponseError::InvalidTxnState.into()),
+    }
 }
 
 fn end_and_bump(known: &Transaction, cause: EndCause, spare_id: Option<i64>) -> Result<TransactionEvent, Halt> {

@@ -157,7 +157,7 @@ fn a_timeout_aborts_and_bumps_and_its_producer_can_recover() {
     assert_eq!(id.mark(), (1, 0, Abort));
     assert_eq!(
         (id.end(first, Commit, Older), id.end(first, Commit, Kip890)),
-        (Err(ProducerFenced), Err(InvalidTxnState))
+        (Err(ProducerFenced), Err(ProducerFenced))
     );
     assert_eq!((id.end(first, Abort, Kip890), id.init(Some(first))), (Ok(producer(1, 1)), Ok(producer(1, 1))));
 }

@@ -21,7 +21,7 @@ pub struct Marker {
     pub producer_epoch: i16,
     pub outcome: Outcome,
     /// Kafka counts its coordinators here. Logboom counts the producer's transactions, which also tells a late marker
-    /// from the next one when the producer keeps its epoch. It wraps to 0.
+    /// from the next one when the producer keeps its epoch.
     pub coordinator_epoch: i32,
 }
 

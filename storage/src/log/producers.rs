@@ -150,10 +150,9 @@ impl Producers {
         let (producer, found) = (marker.producer_id, marker.coordinator_epoch);
         let Some(known) = self.by_id.get(&producer) else { return Ok(None) };
         known.check_epoch(producer, marker.producer_epoch)?;
-        // The numbers wrap at 31 bits, so the sign of their difference is in the 31st.
         if let Some(last) = known.markers.back().map(|last| last.marker)
             && last.producer_epoch == marker.producer_epoch
-            && found.wrapping_sub(last.coordinator_epoch) << 1 < 0
+            && found < last.coordinator_epoch
         {
             return Err(SequenceError::StaleMarker { producer, current: last.coordinator_epoch, found });
         }

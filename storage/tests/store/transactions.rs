@@ -71,7 +71,7 @@ async fn the_stable_offset_passes_a_transaction_only_once_its_marker_is_committe
 #[tokio::test(start_paused = true)]
 async fn a_late_marker_leaves_the_next_transaction_open() {
     let (_rig, mut log) = new_log().await;
-    let (first, second) = (marker(1, 0, Commit, i32::MAX), marker(1, 0, Commit, 0));
+    let (first, second) = (marker(1, 0, Commit, 1), marker(1, 0, Commit, 2));
     append(&mut log, data(1, 0, 0), EPOCH);
     end(&mut log, first);
     append(&mut log, data(1, 0, 1), EPOCH);
@@ -81,7 +81,7 @@ async fn a_late_marker_leaves_the_next_transaction_open() {
 
     end(&mut log, second);
     append(&mut log, data(1, 0, 2), EPOCH);
-    let stale = SequenceError::StaleMarker { producer: 1, current: 0, found: i32::MAX };
+    let stale = SequenceError::StaleMarker { producer: 1, current: 2, found: 1 };
     assert_eq!(log.append_marker(first, Coordinator, EPOCH, NOW), Err(stale));
     assert_eq!(log.producer(1).unwrap().transaction_start, Some(Offset(4)));
 

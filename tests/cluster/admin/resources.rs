@@ -103,6 +103,18 @@ async fn the_limit_on_connections_changes_without_a_restart() {
 }
 
 #[tokio::test]
+async fn broker_defaults_that_would_harm_every_topic_are_refused() {
+    let cluster = Cluster::start(1, &[]).await;
+    let connection = cluster.connect().await;
+    set(&connection, (BROKER, ""), "log.cleaner.max.compaction.lag.ms", "1000").await;
+    for (pair, expected) in
+        [(("log.retention.ms", "0"), InvalidRequest), (("log.cleaner.min.compaction.lag.ms", "2000"), InvalidConfig)]
+    {
+        assert_eq!(change(&connection, (BROKER, ""), Operation::Set, pair).await, Some(expected));
+    }
+}
+
+#[tokio::test]
 async fn a_setting_that_only_kafka_needs_is_taken_but_its_value_is_not_kept() {
     let mut cluster = Cluster::start(1, &[]).await;
     let connection = cluster.connect().await;

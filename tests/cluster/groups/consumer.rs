@@ -200,6 +200,19 @@ async fn what_is_too_large_to_store_or_compile_is_refused() {
     ] {
         assert_eq!(error(consumer.member.send(&request).await.error_code), Some(expected));
     }
+    // A group has room for 100 patterns, and for 34 such ids.
+    for number in 0..=100 {
+        let request = join()
+            .with_member_id(text(&number.to_string()))
+            .with_subscribed_topic_regex(Some(text(&format!("p{number}"))));
+        let refusal = (number == 100).then_some(InvalidRegularExpression);
+        assert_eq!(error(consumer.member.send(&request).await.error_code), refusal);
+    }
+    for number in 0..=34 {
+        let request = join().with_member_id(text(&format!("{number}{long}")));
+        let refusal = (number == 34).then_some(GroupMaxSizeReached);
+        assert_eq!(error(consumer.member.send(&request).await.error_code), refusal);
+    }
 }
 
 #[tokio::test]

@@ -177,6 +177,9 @@ async fn an_unclean_election_leaves_no_transaction_open() {
     let mut remembered = coordinated_by(&mut cluster, 2, Kip890).await;
     let mut forgotten = coordinated_by(&mut cluster, 2, Older).await;
     let mut ongoing = coordinated_by(&mut cluster, 1, Kip890).await;
+    forgotten.write(&partition, "earlier").await;
+    assert_eq!(forgotten.end(COMMIT).await, None);
+    forgotten.reaches("CompleteCommit").await;
     for (producer, value) in [(&mut remembered, "remembered"), (&mut forgotten, "forgotten"), (&mut ongoing, "ongoing")]
     {
         producer.write(&partition, value).await;
@@ -197,7 +200,8 @@ async fn an_unclean_election_leaves_no_transaction_open() {
     cluster.node(1).start();
 
     let partition = partition.through(cluster.node(3).connect().await);
-    eventually("two markers are written", async || (partition.end_offset().await == 5).then_some(())).await;
+    eventually("two markers are written", async || (partition.end_offset().await == 7).then_some(())).await;
     assert_eq!(end_anywhere(&cluster, &mut ongoing, ABORT).await, None);
-    settles_as(&partition, &["remembered", "forgotten", "ongoing", "COMMIT", "ABORT", "ABORT"]).await;
+    settles_as(&partition, &["earlier", "COMMIT", "remembered", "forgotten", "ongoing", "COMMIT", "ABORT", "ABORT"])
+        .await;
 }

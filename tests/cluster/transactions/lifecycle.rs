@@ -107,7 +107,7 @@ async fn a_bump_of_the_epoch_is_safe_to_retry() {
 
 #[tokio::test]
 async fn an_overdue_transaction_is_aborted_and_its_producer_can_go_on() {
-    let cluster = Cluster::lone_with(&[QUICK_TIMEOUTS]).await;
+    let cluster = Cluster::start(1, &[QUICK_TIMEOUTS]).await;
     for protocol in [Older, Kip890] {
         let partition = topic(&cluster, protocol, "").await;
         let mut producer =
@@ -115,7 +115,7 @@ async fn an_overdue_transaction_is_aborted_and_its_producer_can_go_on() {
         producer.write(&partition, "slow").await;
         assert_eq!(producer.reaches("CompleteAbort").await.producer_epoch, 1);
         assert_eq!(producer.produce(&partition, "late").await, Some(InvalidProducerEpoch));
-        assert_eq!(producer.end(COMMIT).await, Some(if protocol == Older { ProducerFenced } else { InvalidTxnState }));
+        assert_eq!(producer.end(COMMIT).await, Some(ProducerFenced));
         let recovered = if protocol == Older { producer.init().await } else { producer.end(ABORT).await };
         assert_eq!((recovered, producer.epoch), (None, 1));
         settles_as(&partition, &["slow", "ABORT"]).await;

@@ -67,7 +67,8 @@ impl Membership {
             .with_rack_id(self.config.rack.as_deref().map(text))
             .with_rebalance_timeout_ms(millis(self.config.max_poll_interval))
             .with_subscribed_topic_names(Some(self.topics().map(|topic| text(topic)).collect()))
-            .with_subscribed_topic_regex(self.pattern.as_deref().map(text))
+            // Left out, it would stay what it was, even for the former self of a static member.
+            .with_subscribed_topic_regex(Some(text(self.pattern.as_deref().unwrap_or_default())))
             .with_server_assignor(self.config.remote_assignor.as_deref().map(text))
             .with_topic_partitions(Some(claimed.collect()))
     }

@@ -60,6 +60,13 @@ fn a_static_member_changes_protocol_by_restarting_and_keeps_its_partitions() {
 }
 
 #[test]
+fn an_upgrade_assigns_the_partitions_that_the_classic_leader_had_not_noticed() {
+    let mut world = World::new();
+    world.rejoin("old@one", "", classic_assignment(&partitions("t0 t1"))).unwrap();
+    assert_eq!(world.join("new@one", "t"), "2 [t0 t1 t2 t3]");
+}
+
+#[test]
 fn what_a_cooperative_member_still_reads_is_not_given_away_by_an_upgrade() {
     let mut world = classic("old");
     assert_eq!(world.rejoin("old", "t0 t1 t2 t3", classic_assignment(&partitions("t0 t1"))).unwrap(), "2 [t0 t1]");
