@@ -12,7 +12,7 @@ use logboom_raft::cluster::Topic;
 use logboom_storage::{Found, LeaderEpoch, Offset, Timestamp};
 
 use super::Context;
-use super::partition::{Isolation, Source, TopicKey, confirm_leadership, expected_epoch, read_failure};
+use super::partition::{Isolation, Source, TopicKey, confirm_leadership, epoch, read_failure};
 use super::repeats::Repeats;
 use crate::broker::Broker;
 use crate::replication::Replica;
@@ -87,7 +87,7 @@ async fn find(
     let query = Query::parse(asked.timestamp, context.version)?;
     match Source::find(&context.broker, topic, asked.partition_index)? {
         Source::Log(replica) => {
-            find_in_log(&context.broker, &replica, expected_epoch(asked.current_leader_epoch), query, isolation).await
+            find_in_log(&context.broker, &replica, epoch(asked.current_leader_epoch), query, isolation).await
         }
         Source::View(slot) => Ok(find_in_view(&context.broker, slot, query)),
     }

@@ -8,7 +8,7 @@ use logboom_raft::cluster::Topic;
 use logboom_storage::{LeaderEpoch, Offset};
 
 use super::Context;
-use super::partition::{Source, TopicKey, epoch, expected_epoch};
+use super::partition::{Source, TopicKey, epoch};
 use crate::broker::Broker;
 
 pub async fn handle(context: &Context, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
@@ -33,7 +33,7 @@ fn find(
     topic: Result<&Topic, ResponseError>,
     asked: &OffsetForLeaderPartition,
 ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-    let (current, wanted) = (expected_epoch(asked.current_leader_epoch), epoch(asked.leader_epoch));
+    let (current, wanted) = (epoch(asked.current_leader_epoch), epoch(asked.leader_epoch));
     match Source::find(broker, topic, asked.partition)? {
         Source::Log(replica) => replica.serve(current, |leader, log| leader.epoch_end(log, wanted?)),
         // A view holds only what Raft committed, so it is never truncated.

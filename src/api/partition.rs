@@ -82,11 +82,6 @@ impl Isolation {
 
 /// On the wire, -1 is no epoch.
 pub fn epoch(number: i32) -> Option<LeaderEpoch> {
-    (number >= 0).then_some(LeaderEpoch(number))
-}
-
-/// The leader epoch that a lookup of offsets expects. Unlike in a Fetch, only -1 skips the check.
-pub fn expected_epoch(number: i32) -> Option<LeaderEpoch> {
     (number != -1).then_some(LeaderEpoch(number))
 }
 

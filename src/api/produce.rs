@@ -131,7 +131,7 @@ fn check(
     if topic.is_ok_and(Topic::is_internal) {
         return Err(Failure::new(ResponseError::InvalidTopicException, format!("{OFFSETS_TOPIC} is read-only.")));
     }
-    let (Source::Log(replica), acks) = (Source::find(&context.broker, topic, reply.index)?, acks?) else {
+    let Source::Log(replica) = Source::find(&context.broker, topic, reply.index)? else {
         unreachable!("only the internal topic is a view");
     };
     let settings = replica.settings().ok_or(ResponseError::NotLeaderOrFollower)?;
@@ -143,7 +143,7 @@ fn check(
     if batch.compression() == Compression::Zstd && context.version < FIRST_WITH_ZSTD {
         return Err(Failure::new(ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7 or later."));
     }
-    let now = context.broker.now();
+    let (acks, now) = (acks?, context.broker.now());
     let batch = batch.validate(&settings.batches, now).map_err(|error| {
         if matches!(error, BatchError::Invalid { .. } | BatchError::Timestamp { .. }) {
             reply.log_start_offset = replica.serve(None, |_, log| log.visible_start().0).unwrap_or(-1);

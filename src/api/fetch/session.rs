@@ -188,7 +188,8 @@ impl Session {
                 let wanted = &mut self.wanted[key];
                 wanted.offset = Offset(partition.fetch_offset);
                 wanted.max_bytes = partition.partition_max_bytes.max(0) as usize;
-                wanted.leader_epoch = epoch(partition.current_leader_epoch);
+                // Only here does Kafka take any negative epoch for none.
+                wanted.leader_epoch = epoch(partition.current_leader_epoch.max(-1));
                 wanted.forgotten = false;
                 self.queue(key);
             }
