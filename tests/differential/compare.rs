@@ -71,9 +71,18 @@ pub fn normalize(api: &str, reply: &mut Value, own: &str, during: RangeInclusive
             let succeeded = members.get("ErrorCode").is_some_and(|code| code == 0);
             let is_blank = |message: &Value| message.is_null() || message == "" || message == "NONE";
             members.retain(|name, value| !name.ends_with("ErrorMessage") || (succeeded && !is_blank(value)));
+            // Kafka may list aborted transactions that begin after the records that it returns.
+            if let Some(last) = members.get("Records").and_then(|batches| items(batches).last()).cloned()
+                && let Some(Value::Array(aborted)) = members.get_mut("AbortedTransactions")
+            {
+                aborted.retain(|transaction| transaction["FirstOffset"].as_i64() <= last["BaseOffset"].as_i64());
+            }
             // How many partitions an internal topic has is placement.
-            if ["Name", "Topic"].iter().any(|key| members.get(*key).is_some_and(|name| name == "__consumer_offsets")) {
-                members.retain(|name, _| !matches!(&**name, "Partitions" | "PartitionResult") || api == "Fetch");
+            if ["Name", "Topic"]
+                .iter()
+                .any(|key| members.get(*key).and_then(Value::as_str).is_some_and(|name| name.starts_with("__")))
+            {
+                members.retain(|name, _| !matches!(&**name, "Partitions" | "PartitionResult"));
             }
         }
         Value::String(text) if field == "Documentation" && !text.is_empty() => *value = json!("(text)"),
@@ -155,7 +164,11 @@ impl Walk<'_> {
     /// A list's items by key, and by a count among those that share one.
     fn keyed<'v>(&self, side: usize, field: &str, list: &'v [Value]) -> BTreeMap<(String, usize), &'v Value> {
         if ORDERED.contains(&(self.api, field)) {
-            return list.iter().enumerate().map(|(place, item)| ((place.to_string(), 0), item)).collect();
+            // Batches that are in order go by their offsets, so that one that is missing does not displace the rest.
+            let offset = |item: &Value| item["BaseOffset"].as_u64().map(|offset| offset as usize);
+            let is_sorted = list.is_sorted_by(|one, next| offset(one) < offset(next));
+            let key = |place, item| offset(item).filter(|_| is_sorted).unwrap_or(place).to_string();
+            return list.iter().enumerate().map(|(place, item)| ((key(place, item), 0), item)).collect();
         }
         let mut named: Vec<_> = list.iter().map(|item| (self.ids.named(side, field, item), item)).collect();
         if named.len() > 1 {

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::compare::{ABSENT, Difference};
+use crate::report::Step;
 use crate::side::Request;
-use crate::stories::STRAGGLER;
+use crate::stories::{EAGER, STRAGGLER};
 
 pub struct Deliberate {
     /// With none, it is about all.
@@ -63,7 +64,10 @@ pub const DELIBERATE: &[Deliberate] = &[
         kafka: "resolves a pattern later, at another epoch",
         logboom: "resolves it in the heartbeat that brings it",
         why: "The member gets its partitions at once.",
-        applies: |case| case.story == "regex" && case.within("MemberEpoch"),
+        applies: |case| {
+            case.story == "regex"
+                && (case.within("MemberEpoch") || case.request.client == EAGER && case.kafka() == ABSENT)
+        },
     },
     Deliberate {
         apis: &["Metadata"],
@@ -83,7 +87,7 @@ pub const DELIBERATE: &[Deliberate] = &[
         logboom: "goes on from the deleted topic's epochs",
         why: "Clients ignore metadata whose epoch is older than one they have seen.",
         applies: |case| {
-            case.story == "topics"
+            case.follows("DeleteTopics")
                 && case.within("LeaderEpoch")
                 && case.kafka() == 0
                 && case.logboom().as_i64() > Some(0)
@@ -110,16 +114,17 @@ pub const DELIBERATE: &[Deliberate] = &[
         kafka: "takes any first sequence number from a producer that a partition does not know",
         logboom: "demands 0, unless it may have forgotten that producer",
         why: "A second batch that overtook the first would shut the first out for good.",
-        applies: |case| case.holds("ErrorCode", 0, 45) && case.logboom.contains("where 0 was expected"),
+        applies: |case| {
+            case.holds("ErrorCode", 0, 45)
+                && (case.request.version < 8 || case.logboom.contains("where 0 was expected"))
+        },
     },
     Deliberate {
         apis: &["Fetch", "DescribeProducers"],
         kafka: "writes the coordinator epoch that a WriteTxnMarkers names",
         logboom: "writes that of the producer's last marker, or -1",
         why: "An operator's abort must not fence the coordinator.",
-        applies: |case| {
-            case.within("CoordinatorEpoch") && case.logboom() == -1 && case.story.starts_with("transactions")
-        },
+        applies: |case| case.within("CoordinatorEpoch") && case.logboom() == -1 && case.follows("WriteTxnMarkers"),
     },
     Deliberate {
         apis: &["CreateTopics", "DescribeConfigs"],
@@ -209,9 +214,7 @@ pub const DELIBERATE: &[Deliberate] = &[
         logboom: "refuses the batch",
         why: "What is acknowledged was all written.",
         applies: |case| {
-            case.asks("trailing byte")
-                && case.logboom.contains("exactly one batch")
-                && (case.codes(|_, logboom| logboom == 87) || case.within("LogStartOffset"))
+            case.asks("trailing byte") && (case.codes(|_, logboom| logboom == 87) || case.within("LogStartOffset"))
         },
     },
     Deliberate {
@@ -260,7 +263,9 @@ pub const DELIBERATE: &[Deliberate] = &[
         logboom: "may already have freed them",
         why: "DeleteRecords removes whole segments at once.",
         applies: |case| {
-            case.story == "records" && case.within("PartitionSize") && case.logboom().as_i64() < case.kafka().as_i64()
+            case.follows("DeleteRecords")
+                && case.within("PartitionSize")
+                && case.logboom().as_i64() < case.kafka().as_i64()
         },
     },
     Deliberate {
@@ -320,6 +325,107 @@ pub const DELIBERATE: &[Deliberate] = &[
         why: "The first reply may have been lost, and that error is fatal.",
         applies: |case| case.request.body["MemberEpoch"] == 0 && case.holds("ErrorCode", 111, 0),
     },
+    Deliberate {
+        apis: &["Fetch"],
+        kafka: "checks `LastFetchedEpoch`, which its followers send",
+        logboom: "ignores it",
+        why: "Replication has its own protocol, and consumers ask OffsetForLeaderEpoch.",
+        applies: |case| case.asks("\"LastFetchedEpoch\":1") && case.holds("ErrorCode", 1, 0),
+    },
+    Deliberate {
+        apis: &["Fetch"],
+        kafka: "returns a producer's last batch even if cleaning has emptied it",
+        logboom: "sends no empty batch while there is another",
+        why: "kafka-go misreads two in a row.",
+        applies: |case| {
+            case.kafka()["Records"].as_array().is_some_and(Vec::is_empty)
+                && case.kafka()["BaseOffset"].is_i64()
+                && case.logboom() == ABSENT
+        },
+    },
+    Deliberate {
+        apis: &["ListOffsets"],
+        kafka: "may find the largest timestamp among deleted records",
+        logboom: "looks only from the log's start",
+        why: "The offset can be read.",
+        applies: |case| {
+            let [kafka, logboom] = case.difference.holders.each_ref().map(|found| found["Timestamp"].as_i64());
+            case.follows("DeleteRecords") && case.asks("\"Timestamp\":-3") && kafka >= logboom && kafka > Some(0)
+        },
+    },
+    Deliberate {
+        apis: &["Produce"],
+        kafka: "refuses a transaction's first batch if it saw a lower sequence number since the last marker",
+        logboom: "takes it if it is the producer's next",
+        why: "A late retry must not block its producer.",
+        applies: |case| {
+            case.story.starts_with("transactions") && case.asks("\"IsNext\":true") && case.holds("ErrorCode", 45, 0)
+        },
+    },
+    Deliberate {
+        apis: &["TxnOffsetCommit"],
+        kafka: "does not check the transactional id once the producer has offsets pending",
+        logboom: "always checks it",
+        why: "The offsets are kept with their transaction.",
+        applies: |case| {
+            case.request.body["TransactionalId"].as_str().is_some_and(|id| id.is_empty() || id.ends_with("-missing"))
+                && case.codes(|_, logboom| matches!(logboom, 42 | 49))
+        },
+    },
+    Deliberate {
+        apis: &["DescribeLogDirs"],
+        kafka: "lists `__consumer_offsets`",
+        logboom: "does not",
+        why: "It is a view of the quorum's state, and has no files.",
+        applies: |case| case.within("__consumer_offsets") && case.logboom() == ABSENT,
+    },
+    Deliberate {
+        apis: &["AlterConfigs", "IncrementalAlterConfigs"],
+        kafka: "takes `unclean.leader.election.enable` for a single broker",
+        logboom: "takes it only for all brokers, or for a topic",
+        why: "Only the active controller's value would count.",
+        applies: |case| case.holds("ErrorCode", 0, 40) && case.logboom.contains("must be the same on every broker"),
+    },
+    Deliberate {
+        apis: &["ConsumerGroupHeartbeat"],
+        kafka: "keeps the assignment of a classic group that it upgrades in mid-rebalance, unless a subscription is new",
+        logboom: "assigns afresh, at the next epoch",
+        why: "A half-made assignment could leave partitions unread.",
+        applies: |case| {
+            case.story == "migration"
+                && case.asks("\"SubscribedTopicNames\":[]")
+                && case.request.body["MemberEpoch"] == 0
+                && case.within("MemberEpoch")
+                && case.kafka().as_i64().map(|epoch| epoch + 1) == case.logboom().as_i64()
+        },
+    },
+    Deliberate {
+        apis: &["Produce"],
+        kafka: "may accept a batch whose records are not numbered in order",
+        logboom: "refuses it with `INVALID_RECORD`",
+        why: "A batch is stored as it came, and readers trust its numbers.",
+        applies: |case| {
+            case.asks("\"OffsetDelta\"") && (case.codes(|_, logboom| logboom == 87) || case.within("RecordErrors"))
+        },
+    },
+    Deliberate {
+        apis: &["Produce"],
+        kafka: "lists every record that lacks a key or has a bad timestamp, and no malformed one",
+        logboom: "names the first record that is wrong in any way",
+        why: "The check ends there, so a bad batch costs little and its reply stays small.",
+        applies: |case| {
+            case.within("RecordErrors")
+                && (case.kafka() == ABSENT && case.logboom.contains("malformed")
+                    || case.logboom() == ABSENT && !case.within("RecordErrors[0]"))
+        },
+    },
+    Deliberate {
+        apis: &["ConsumerGroupDescribe"],
+        kafka: "deletes an empty consumer group when it refuses a JoinGroup to it",
+        logboom: "keeps it",
+        why: "A refused request changes nothing.",
+        applies: |case| case.asks("-vacant") && case.follows("JoinGroup") && case.holds("ErrorCode", 69, 0),
+    },
 ];
 
 /// Parts of a path that belong to APIs which Logboom does not serve. Those are outside the test, and no difference.
@@ -339,6 +445,8 @@ pub struct Case<'a> {
     pub request: &'a Request,
     /// All of Logboom's reply as text, with its error messages.
     pub logboom: &'a str,
+    /// The story so far, which ends with this request.
+    pub steps: &'a [Step],
     pub difference: &'a Difference,
 }
 
@@ -363,6 +471,10 @@ impl Case<'_> {
 
     fn within_any(&self, parts: &[&str]) -> bool {
         parts.iter().any(|part| self.within(part))
+    }
+
+    fn follows(&self, api: &str) -> bool {
+        self.steps.iter().any(|step| step.request.api == api)
     }
 
     fn asks(&self, text: &str) -> bool {

@@ -9,7 +9,7 @@ mod compare;
 mod deliberate;
 mod dice;
 mod document;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, reason = "the cluster tests use the rest")]
 #[path = "../cluster/harness/mod.rs"]
 mod harness;
 mod ids;
@@ -60,14 +60,15 @@ fn logboom_answers_as_kafka_does() {
             story(&mut pair, &Dice::new(seed, name));
             pair.finish();
         }
+        println!("seed {seed}: {}", report.progress());
     }
     let missed = report.never_compared(sides[1].advertised());
     // Before the verdict, since a node that ends during a panic prints its log.
     drop(nodes);
 
     println!("{report}");
-    assert!(!report.has_differences(), "Logboom and Kafka differ");
     if named.is_empty() && !is_rehearsal && seeds.count() >= DEFAULT_SEEDS.count() {
         assert_eq!(missed, [], "these API keys and versions are advertised, and were never compared");
     }
+    assert!(!report.has_differences(), "Logboom and Kafka differ");
 }

@@ -212,9 +212,10 @@ impl<'a> Pair<'a> {
             replies: Some(if found.is_empty() { replies.clone() } else { raw }),
         });
         for difference in &found {
-            let case = Case { story: self.story.0, request: &request, logboom: &logboom, difference };
+            let case =
+                Case { story: self.story.0, request: &request, steps: &self.steps, logboom: &logboom, difference };
             self.has_diverged |= case.splits_the_state();
-            self.report.note(&case, self.story.1, &self.prefix, &self.steps);
+            self.report.note(&case, self.story.1, &self.prefix);
         }
         let [kafka, _] = replies;
         kafka

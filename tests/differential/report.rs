@@ -56,8 +56,8 @@ impl Report {
         });
     }
 
-    /// The last of `steps` is the one that differed.
-    pub fn note(&mut self, case: &Case, seed: u64, prefix: &str, steps: &[Step]) {
+    pub fn note(&mut self, case: &Case, seed: u64, prefix: &str) {
+        let steps = case.steps;
         if case.is_unbuilt() {
             self.unbuilt += 1;
             return;
@@ -82,6 +82,10 @@ impl Report {
             tell(steps, &mut text).unwrap();
             finding.example = Some((steps.len(), text.replace(prefix, "")));
         }
+    }
+
+    pub fn progress(&self) -> String {
+        format!("{} requests and {} unexplained differences so far", self.requests, self.unexplained.len())
     }
 
     pub fn has_differences(&self) -> bool {

@@ -191,6 +191,11 @@ impl Side {
                 self.await_metadata();
             }
             "Metadata" if items(&reply["Topics"]).iter().any(has_no_topic) => self.await_metadata(),
+            // Logboom shows a write once it is on disk, where writes arrive in order.
+            "Produce" if request.body["Acks"] != -1 => {
+                let data = json!([{"Name": BARRIER_TOPIC, "PartitionData": [{"Records": [{"Records": [{"Timestamp": now()}]}]}]}]);
+                self.ask(&Request::new("Produce", 9, json!({"Acks": -1, "TimeoutMs": 30_000, "TopicData": data})));
+            }
             "EndTxn" | "InitProducerId" if request.body["TransactionalId"].is_string() => {
                 let describe = json!({"TransactionalIds": [request.body["TransactionalId"]]});
                 self.wait_for(&Request::new("DescribeTransactions", 0, describe), |reply| {

@@ -9,13 +9,15 @@ use super::offsets::Committer;
 use super::{TIMEOUT_MS, Topic, classic};
 use crate::dice::Dice;
 use crate::ids::MADE_UP_MEMBER;
-use crate::json::items;
+use crate::json::{items, with};
 use crate::pair::Pair;
 use crate::side::Request;
 
 const API: &str = "ConsumerGroupHeartbeat";
 /// The client that asks whether a classic member which lags has outlived a downgrade.
 pub const STRAGGLER: &str = "straggler";
+/// The client that does not wait for a pattern to be resolved.
+pub const EAGER: &str = "eager";
 const UNKNOWN_MEMBER_ID: i64 = 25;
 const FENCED_MEMBER_EPOCH: i64 = 110;
 
@@ -24,6 +26,8 @@ struct Member {
     me: Committer,
     topics: Vec<Value>,
     shares_topics: bool,
+    /// The same for all, as Kafka breaks a tied vote by the order of a hash table.
+    assignor: Value,
     lives: usize,
     assigned: Value,
 }
@@ -32,8 +36,15 @@ pub fn story(pair: &mut Pair, dice: &Dice) {
     let topics =
         &mut [("a", 3), ("b", 2), ("c", 1)].map(|(name, partitions)| Topic::create(pair, name, partitions, &[]));
     let (group, shares_topics) = (pair.name("group"), dice.one_in(2));
+    let assignor = if shares_topics { json!("range") } else { dice.any(json!([null, "uniform", "range"])) };
     let mut members = [(0, "ann"), (1, "bob"), (2, "cy")].map(|(own, client)| {
-        Member::new(client, &group, if shares_topics { &topics[..2] } else { &topics[own..=own] }, dice)
+        Member::new(
+            client,
+            &group,
+            if shares_topics { &topics[..2] } else { &topics[own..=own] },
+            assignor.clone(),
+            dice,
+        )
     });
     for _ in 0..100 {
         let member = &mut members[dice.below(3)];
@@ -58,19 +69,44 @@ pub fn migration(pair: &mut Pair, dice: &Dice) {
     let topics = [Topic::create(pair, "a", 2, &[]), Topic::create(pair, "b", 1, &[])];
     let group = pair.name("group");
     let mut old = [classic::Member::new("old", &group, &topics[0], dice)];
-    let mut new = Member::new("new", &group, &topics[1..], dice);
+    let mut new = Member::new("new", &group, &topics[1..], dice.any(json!([null, "range"])), dice);
     for _ in 0..70 {
         match dice.below(20) {
             0..2 => old[0].me.any(pair, dice, &topics),
             2..4 => new.me.any(pair, dice, &topics),
             4 => old[0].leave(pair, dice),
-            5..7 if is_in_step(pair, &group) => new.leave(pair, dice),
+            5..7 if is_in_step(pair, &group) => {
+                new.leave(pair, dice);
+                // Or a refused JoinGroup would delete it on one side only, as the end of this story shows.
+                pair.ask("DeleteGroups", json!({"GroupsNames": [group]}));
+            }
             7..11 => new.heartbeat(pair, dice),
             11 => drop(pair.ask("ConsumerGroupDescribe", json!({"GroupIds": [group]}))),
             _ => old[0].step(pair, dice),
         }
         classic::Member::hear(&mut old, pair, &group);
     }
+
+    let (vacant, id) = (pair.name("vacant"), format!("{MADE_UP_MEMBER}gone"));
+    let who = json!({"GroupId": vacant, "MemberId": id});
+    pair.ask(
+        API,
+        with(
+            who.clone(),
+            json!({"RebalanceTimeoutMs": TIMEOUT_MS, "SubscribedTopicNames": [topics[0].name], "TopicPartitions": []}),
+        ),
+    );
+    pair.ask(API, with(who.clone(), json!({"MemberEpoch": -1})));
+    pair.ask("ConsumerGroupDescribe", json!({"GroupIds": [vacant]}));
+    pair.ask(
+        "JoinGroup",
+        with(
+            who,
+            json!({"SessionTimeoutMs": TIMEOUT_MS, "ProtocolType": "consumer", "Protocols": [{"Name": "range"}]}),
+        ),
+    );
+    pair.ask("ConsumerGroupDescribe", json!({"GroupIds": [vacant]}));
+
     new.leave(pair, dice);
     let Committer { member, generation, .. } = &old[0].me;
     let beat = Request::new("Heartbeat", 4, json!({"GroupId": group, "MemberId": member, "GenerationId": generation}));
@@ -98,6 +134,7 @@ pub fn regex(pair: &mut Pair, dice: &Dice) {
             "SubscribedTopicRegex": pair.name(dice.pick(if is_valid { &valid[..] } else { &invalid })),
         });
         let Some(join) = pair.request(API, 1.., request) else { return };
+        pair.exchange(Request { client: EAGER, ..join.clone() });
         pair.ask_until(join, |reply| {
             !is_valid || reply["ErrorCode"] != 0 || !items(&reply["Assignment"]["TopicPartitions"]).is_empty()
         });
@@ -105,11 +142,11 @@ pub fn regex(pair: &mut Pair, dice: &Dice) {
 }
 
 impl Member {
-    fn new(client: &'static str, group: &str, topics: &[Topic], dice: &Dice) -> Member {
+    fn new(client: &'static str, group: &str, topics: &[Topic], assignor: Value, dice: &Dice) -> Member {
         let instance = json!(dice.one_in(3).then_some(client));
         let me = Committer { instance, generation: 0, ..Committer::outsider(group) };
         let (shares_topics, topics) = (topics.len() > 1, topics.iter().map(|topic| json!(topic.name)).collect());
-        let mut member = Member { client, me, topics, shares_topics, lives: 0, assigned: json!([]) };
+        let mut member = Member { client, me, topics, shares_topics, assignor, lives: 0, assigned: json!([]) };
         member.restart();
         member
     }
@@ -130,8 +167,7 @@ impl Member {
             request["InstanceId"] = self.me.instance.clone();
             request["RebalanceTimeoutMs"] = TIMEOUT_MS.into();
             request["RackId"] = dice.mostly(Value::Null, json!(["rack"]));
-            let assignors = if self.shares_topics { json!(["range"]) } else { json!([null, "uniform", "range"]) };
-            request["ServerAssignor"] = dice.any(assignors);
+            request["ServerAssignor"] = self.assignor.clone();
         }
         if is_joining || !dice.one_in(3) {
             request["TopicPartitions"] = self.assigned.clone();

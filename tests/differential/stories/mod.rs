@@ -15,7 +15,7 @@ mod repeats;
 mod topics;
 mod transactions;
 
-pub use consumer::STRAGGLER;
+pub use consumer::{EAGER, STRAGGLER};
 use serde_json::{Value, json};
 
 use crate::dice::Dice;
@@ -78,7 +78,7 @@ impl Topic {
     fn among(topics: &[Topic], dice: &Dice) -> Topic {
         let topic = dice.pick(topics);
         match dice.one_in(15) {
-            true => Topic { name: format!("{}-missing", topic.name), id: MADE_UP_TOPIC.into(), ..topic },
+            true => Topic { name: format!("{}-missing", topics[0].name), id: MADE_UP_TOPIC.into(), ..topic },
             false => topic,
         }
     }

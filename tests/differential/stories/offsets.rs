@@ -128,10 +128,11 @@ pub fn story(pair: &mut Pair, dice: &Dice) {
     for generation in [1, -1] {
         pair.ask("OffsetCommit", json!({"GroupId": hollow, "GenerationIdOrMemberEpoch": generation, "Topics": offset}));
     }
-    pair.ask("OffsetDelete", json!({"GroupId": hollow, "Topics": [{"Name": topics[0].name, "Partitions": first}]}));
+    topics[0].replace(pair);
     pair.ask_at("DescribeGroups", 6.., json!({"Groups": [hollow]}));
 
     // The group with no name is the same one in every story, so each leaves it as it found it.
+    let offset = json!([{"Name": topics[1].name, "TopicId": topics[1].id, "Partitions": first}]);
     pair.ask("OffsetCommit", json!({"GroupId": "", "Topics": offset}));
     pair.ask("OffsetFetch", json!({"GroupId": "", "Topics": null, "Groups": [{"GroupId": "", "Topics": null}]}));
     pair.ask("DescribeGroups", json!({"Groups": [""]}));

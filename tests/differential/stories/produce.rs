@@ -50,7 +50,7 @@ impl Producer {
             return batch;
         }
         let sent = self.sent.get(&(topic.name.clone(), partition.to_string())).map_or(&[][..], Vec::as_slice);
-        if !sent.is_empty() && dice.one_in(6) {
+        if !sent.is_empty() && dice.one_in(if self.transactional_id.is_some() { 15 } else { 6 }) {
             return dice.pick(sent);
         }
         let next =
@@ -60,7 +60,9 @@ impl Producer {
         // A refused epoch from the future makes Kafka refuse the next good batch of a transaction too.
         let later = self.epoch + i64::from(self.transactional_id.is_none());
         batch["ProducerEpoch"] = dice.mostly(self.epoch, json!([(self.epoch - 1).max(0), later]));
-        batch["BaseSequence"] = dice.mostly(next, json!([0, next - 1, next + 1]));
+        batch["BaseSequence"] = dice.mostly(next, json!([0, (next - 1).max(0), next + 1]));
+        // Not sent. It tells a reader of the story, and a deliberate difference, what the batch was meant to be.
+        batch["IsNext"] = (batch["BaseSequence"] == next).into();
         if self.transactional_id.is_some() {
             batch["Attributes"] = dice.mostly(TRANSACTIONAL, json!([0]));
         }
@@ -124,6 +126,10 @@ fn batch(pair: &Pair, dice: &Dice) -> Value {
 /// A partition's records, with one thing wrong or unusual.
 pub fn flawed(mut batch: Value, pair: &Pair, dice: &Dice) -> Value {
     let count = items(&batch["Records"]).len();
+    // In an old version, zstd would be a second flaw.
+    if batch["Codec"].as_u64().is_some_and(|place| matches!(Codec::ALL[place as usize], Codec::Zstd)) {
+        batch["Codec"] = Value::Null;
+    }
     let (field, value) = match dice.below(14) {
         // Kafka never answers null records.
         0 => return dice.any(json!([[], [batch, batch]])),

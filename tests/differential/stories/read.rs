@@ -45,7 +45,7 @@ fn fetch(pair: &mut Pair, dice: &Dice, topics: &[Topic]) {
         let limits = if topic.name.ends_with("plain") { json!([0, 100, 250, PLENTY]) } else { json!([0, 1, PLENTY]) };
         json!({
             "FetchOffset": topic.offset(&index, dice), "Partition": index, "CurrentLeaderEpoch": leader_epoch(dice),
-            "LastFetchedEpoch": dice.mostly(-1, json!([0, 1])), "PartitionMaxBytes": dice.mostly(PLENTY, limits),
+            "PartitionMaxBytes": dice.mostly(PLENTY, limits),
         })
     };
     let request = json!({
@@ -57,6 +57,11 @@ fn fetch(pair: &mut Pair, dice: &Dice, topics: &[Topic]) {
         "Topics": topic_list(topics, dice, &FETCH_FIELDS, partition),
     });
     pair.ask("Fetch", request);
+    if dice.one_in(10) {
+        let mut request = all(&topics[..1], 0);
+        request["Topics"][0]["Partitions"][0]["LastFetchedEpoch"] = dice.below(2).into();
+        pair.ask("Fetch", request);
+    }
 }
 
 fn list_offsets(pair: &mut Pair, dice: &Dice, topics: &[Topic]) {

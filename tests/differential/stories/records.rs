@@ -66,9 +66,10 @@ fn write(pair: &mut Pair, dice: &Dice, producer: &mut Producer, topics: &mut [To
     let acks = dice.mostly(dice.any(json!([-1, 1])), json!([2, -2]));
     // With no reply, a deliberate difference would show only in later offsets, where nothing could explain it.
     let is_silent = producer.id.is_null() && dice.one_in(6);
+    let may_be_flawed = !is_silent && (acks == -1 || acks == 1);
     let partition = |topic: &Topic, index: Value| {
         let batch = producer.batch(pair, dice, topic, &index);
-        json!({"Index": index, "Records": if !is_silent && dice.one_in(6) { produce::flawed(batch, pair, dice) } else { json!([batch]) }})
+        json!({"Index": index, "Records": if may_be_flawed && dice.one_in(6) { produce::flawed(batch, pair, dice) } else { json!([batch]) }})
     };
     let data = topic_list(topics, dice, &["Name", "TopicId", "PartitionData"], partition);
     producer.send(pair, 0..=i16::MAX, if is_silent { json!(0) } else { acks }, data, topics);

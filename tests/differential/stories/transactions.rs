@@ -9,7 +9,7 @@ use super::produce::{self, Producer};
 use super::{TIMEOUT_MS, Topic, read, records, topic_list};
 use crate::dice::Dice;
 use crate::ids::MADE_UP_PRODUCER;
-use crate::json::rewrite;
+use crate::json::{rewrite, with};
 use crate::pair::Pair;
 
 const CONCURRENT_TRANSACTIONS: i64 = 51;
@@ -58,7 +58,9 @@ fn story(pair: &mut Pair, dice: &Dice, protocol: &Protocol) {
             }
             35..47 => {
                 committer.anchor(pair);
-                commit_offsets(pair, dice, protocol, producer, committer.commit(dice, topics));
+                // Always the one group, as whether a transaction that has one has another too is placement.
+                let commit = with(committer.commit(dice, topics), json!({"GroupId": committer.group}));
+                commit_offsets(pair, dice, protocol, producer, commit);
             }
             47..62 => end(pair, dice, protocol, producer),
             62..78 => read::any(pair, dice, topics),
@@ -87,11 +89,6 @@ fn identity(producer: &Producer, dice: &Dice) -> Value {
         _ => {}
     }
     identity
-}
-
-fn with(mut fields: Value, more: Value) -> Value {
-    fields.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    fields
 }
 
 fn init(pair: &mut Pair, dice: &Dice, producer: &mut Producer) {
