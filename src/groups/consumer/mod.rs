@@ -230,6 +230,11 @@ impl Group {
             self.epoch = GroupEpoch { number: self.epoch.number.checked_add(1).unwrap_or(FIRST_EPOCH), topics_hash };
             self.journal.record(Fact::Epoch(Some(self.epoch)));
             self.changed_at = Some(context.now);
+            // With nobody left there is nothing to assign, and no heartbeat to do it.
+            if self.members.is_empty() {
+                self.target_epoch = self.epoch.number;
+                self.journal.record(Fact::TargetEpoch(Some(self.target_epoch)));
+            }
         }
     }
 
