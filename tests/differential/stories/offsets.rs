@@ -63,7 +63,7 @@ impl Committer {
         })
     }
 
-    pub fn fetch(&self, pair: &mut Pair, dice: &Dice, topics: &[Topic]) {
+    pub fn fetch(&self, pair: &mut Pair, dice: &Dice, topics: &[Topic]) -> Value {
         let wanted = |fields: &[&str]| (!dice.one_in(3)).then(|| topic_list(topics, dice, fields, |_, index| index));
         let group = || {
             let mut group =
@@ -77,7 +77,7 @@ impl Committer {
             "GroupId": self.group(dice), "Topics": wanted(&["Name", "PartitionIndexes"]),
             "Groups": dice.some(2, group), "RequireStable": dice.one_in(2),
         });
-        pair.ask("OffsetFetch", request);
+        pair.ask("OffsetFetch", request)
     }
 
     /// Commits, fetches or deletes offsets, or describes, lists or deletes the group.
@@ -89,7 +89,7 @@ impl Committer {
                 self.anchor(pair);
                 pair.ask("OffsetCommit", self.commit(dice, topics))
             }
-            5..9 => return self.fetch(pair, dice, topics),
+            5..9 => self.fetch(pair, dice, topics),
             9 => {
                 let topics =
                     topic_list(topics, dice, &["Name", "Partitions"], |_, index| json!({"PartitionIndex": index}));

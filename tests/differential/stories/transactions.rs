@@ -64,7 +64,7 @@ fn story(pair: &mut Pair, dice: &Dice, protocol: &Protocol) {
             }
             47..62 => end(pair, dice, protocol, producer),
             62..78 => read::any(pair, dice, topics),
-            78..86 => committer.fetch(pair, dice, topics),
+            78..86 => drop(committer.fetch(pair, dice, topics)),
             86..88 => committer.any(pair, dice, topics),
             88 => records::trim(pair, dice, topics),
             _ => inspect(pair, dice, producer),
