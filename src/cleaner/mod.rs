@@ -63,10 +63,16 @@ pub async fn run(broker: Arc<Broker>) {
         return;
     }
     let mut failed: BTreeMap<PartitionId, Instant> = BTreeMap::new();
+    let mut rolled = Instant::now();
     loop {
         let settings = Settings::of(&broker);
         failed.retain(|_, at| at.elapsed() < settings.backoff.saturating_mul(BACKOFFS_AFTER_FAILURE));
-        let mut jobs = due(&broker).await;
+        // Records with old timestamps are overdue as they arrive, and a roll in every round would leave no rest.
+        let may_roll = rolled.elapsed() >= settings.backoff;
+        if may_roll {
+            rolled = Instant::now();
+        }
+        let mut jobs = due(&broker, may_roll).await;
         jobs.retain(|job| !failed.contains_key(&job.id));
 
         let passes: Vec<_> = jobs.into_iter().map(|job| clean(&broker, job, settings)).collect();
@@ -99,13 +105,15 @@ async fn back_off(broker: &Broker) {
 }
 
 /// The logs that are due for a pass, the most urgent first.
-async fn due(broker: &Broker) -> Vec<Job> {
-    let (mut compacted, mut purging) = (Vec::new(), Vec::new());
+async fn due(broker: &Broker, may_roll: bool) -> Vec<Job> {
+    let (mut compacted, mut purging) = (Vec::new(), BTreeMap::new());
     for replica in broker.replicas.all() {
         if replica.settings().is_some_and(|settings| settings.log.compaction.is_some()) {
             let id = replica.maintain(|log| {
-                log.roll_if_overdue(broker.now());
-                purging.extend(log.wants_to_purge(broker.now()).then(|| log.id()));
+                if may_roll {
+                    log.roll_if_overdue(broker.now());
+                }
+                purging.extend(log.wanted_horizon(broker.now()).map(|horizon| (log.id(), horizon)));
                 log.id()
             });
             compacted.extend(id.map(|id| (id, replica)));

@@ -142,7 +142,5 @@ fn truncate(log: &mut Log, leaders: LogEnd) {
         warn!("{log}: offsets {to} to {} were committed, but the leader lacks them", log.committed());
     }
     info!(name: "truncations", "{log}: truncating from offset {from} to {to}, to match the leader");
-    // A log that would lose track of its transactions is copied anew. Only an unclean election cuts that deep.
-    let can_cut = (log.start()..from).contains(&to) && log.can_truncate(to);
-    if can_cut { log.truncate(to) } else { log.reset(LogOrigin::default()) }
+    if (log.start()..from).contains(&to) { log.truncate(to) } else { log.reset(LogOrigin::default()) }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, Timestamp};
+use crate::{LeaderEpoch, Offset, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
@@ -13,6 +13,9 @@ pub struct Marks {
     /// No record below it supersedes, deletes or decides one that the log still holds. While a replica copies a cleaned
     /// log, this lies beyond its end.
     pub cleaned: Offset,
+    /// The epoch of the record just before `cleaned`. Two logs with the same one have the same history as far as both
+    /// are cleaned.
+    pub(crate) cleaned_epoch: Option<LeaderEpoch>,
     /// Tombstones and markers below it may be gone.
     pub purged: Offset,
     /// The greatest id of an expired producer whose batches may be gone.
@@ -30,6 +33,7 @@ impl Marks {
             cleaned: self.cleaned.min(source.cleaned.max(offsets.start)),
             purged: self.purged.max(within(source.purged)),
             forgotten_producer: self.forgotten_producer.max(source.forgotten_producer.filter(|_| rewritten.0 > 0)),
+            ..self
         };
         (mixed.purged <= mixed.cleaned).then_some(mixed)
     }
@@ -81,7 +85,7 @@ mod tests {
     use super::*;
 
     fn marks(cleaned: i64, purged: i64) -> Marks {
-        Marks { rewritten: Offset(cleaned), cleaned: Offset(cleaned), purged: Offset(purged), forgotten_producer: None }
+        Marks { rewritten: Offset(cleaned), cleaned: Offset(cleaned), purged: Offset(purged), ..Marks::default() }
     }
 
     #[test]

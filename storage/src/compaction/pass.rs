@@ -18,7 +18,8 @@ const MIN_SKIPPED_OFFSETS: i64 = 2048;
 pub struct Cleaning {
     pub(super) rewrite: Rewrite,
     pub(super) segments: Vec<Segment>,
-    pub(super) sieve: Sieve,
+    /// Its table of keys is too large to allocate under the log's lock.
+    pub(super) make_sieve: Box<dyn FnOnce() -> Sieve + Send>,
     pub(super) swept: Offset,
 }
 
@@ -35,18 +36,21 @@ pub struct Cleaned {
 }
 
 impl Cleaning {
-    /// After every few megabytes that are read, `pace` is given their number and says how long to rest.
+    /// After every few megabytes that are read, and after the last, `pace` is given their number and says how long to rest.
     pub async fn run(self, mut pace: impl FnMut(u64) -> Duration) -> Result<Cleaned, ReadError> {
-        let Cleaning { rewrite, mut segments, sieve, swept } = self;
+        let Cleaning { rewrite, mut segments, make_sieve, swept } = self;
         let worker = Worker::new(rewrite.store.disk(), "log-cleaner");
         let work = |pauses| async move {
-            let mut pass = Pass { rewrite: &rewrite, sieve, pauses, unpaced_bytes: 0 };
+            let mut pass = Pass { rewrite: &rewrite, sieve: make_sieve(), pauses, unpaced_bytes: 0 };
             let outcome = async {
                 pass.learn(&segments).await?;
                 segments.retain(|segment| segment.base < pass.sieve.dirty.end);
                 pass.clean(&segments).await
             };
-            let bytes_after = rewrite.conclude(outcome.await).await?;
+            let outcome = rewrite.conclude(outcome.await).await;
+            // Otherwise, many small logs would be cleaned without a rest.
+            pass.pauses.ask(pass.unpaced_bytes).await;
+            let bytes_after = outcome?;
             let (bytes_before, sieve) = (segments.iter().map(Segment::bytes).sum(), pass.sieve);
             let (end, tombstones_end) = (sieve.dirty.end, sieve.tombstones_end);
             Ok(Cleaned { rewrite, swept, tombstones_end, end, bytes_before, bytes_after })

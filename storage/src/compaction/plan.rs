@@ -21,18 +21,23 @@ impl Log {
         self.summary.compaction.marks
     }
 
-    /// Whether tombstones or markers have had their time, so that it matters how far the other replicas have cleaned.
-    pub fn wants_to_purge(&self, now: Timestamp) -> bool {
-        self.config.compaction.as_ref().is_some_and(|config| self.horizon(config, now) > self.swept())
+    /// Below the result, tombstones or markers have had their time, and wait for the other replicas to clean that far.
+    pub fn wanted_horizon(&self, now: Timestamp) -> Option<Offset> {
+        Some(self.horizon(self.config.compaction.as_ref()?, now)).filter(|&horizon| horizon > self.swept())
+    }
+
+    /// Makes the log due until it is cleaned as far as another replica wants to purge, unless it has yet to catch up.
+    pub fn note_awaited(&mut self, horizon: Offset) {
+        if horizon <= self.last_stable() {
+            self.awaited = self.awaited.max(horizon);
+        }
     }
 
     /// Ends the last segment if its records are overdue for compaction, as no append may come to do that.
     pub fn roll_if_overdue(&mut self, now: Timestamp) {
         let Some(config) = &self.config.compaction else { return };
         let active = self.shared.view.lock().segments.last().copied();
-        if let Some(active) =
-            active.filter(|it| it.end > it.base.max(self.marks().cleaned) && config.is_overdue(it, now))
-        {
+        if let Some(active) = active.filter(|active| self.is_overdue(active, config, now)) {
             self.queue(Change::Roll(active.base));
         }
     }
@@ -60,15 +65,13 @@ impl Log {
         });
 
         let dirty = self.marks().cleaned.clamp(self.start(), end)..end;
-        let sieve = Sieve {
-            keys: Keys::new(memory_bytes, dirty.clone(), secret),
-            dirty,
-            horizon: self.marks().purged,
-            tombstones_end: Offset(0),
-            aborted: self.aborted(),
-            remembered: self.summary.producers.remembered().collect(),
-        };
-        Some(Cleaning { rewrite, segments, sieve, swept: horizon })
+        let (purged, aborted) = (self.marks().purged, self.aborted());
+        let remembered = self.summary.producers.remembered().collect();
+        let make_sieve = Box::new(move || {
+            let keys = Keys::new(memory_bytes, dirty.clone(), secret);
+            Sieve { keys, dirty, horizon: purged, tombstones_end: Offset(0), aborted, remembered }
+        });
+        Some(Cleaning { rewrite, segments, make_sieve, swept: horizon })
     }
 
     pub fn finish_cleaning(&mut self, cleaned: Cleaned, now: Timestamp) {
@@ -90,7 +93,11 @@ impl Log {
         // A crash may have taken batches that were admitted.
         (own.rewritten, own.purged) = (own.rewritten.min(end), own.purged.min(end));
         if self.start() == end && self.summary.transactions.are_all_settled() {
-            own.cleaned = own.cleaned.max(source.cleaned);
+            (own.cleaned, own.cleaned_epoch) = (own.cleaned.max(source.cleaned), source.cleaned_epoch);
+        }
+        // What was promised of the offsets to come may be of a history that an unclean election has ended.
+        if own.cleaned_epoch != source.cleaned_epoch {
+            own.cleaned = own.cleaned.min(end);
         }
         let Some(marks) = own.mixed(source, offsets.clone()) else { return false };
         self.change_compaction(|compaction| {
@@ -124,7 +131,8 @@ impl Log {
         let horizon = self.horizon(config, now).min(elsewhere).min(segments.last()?.end);
         let dirty = segment::from_offset(&segments, cleaned);
         let bytes = |segments: &[Segment]| segments.iter().map(Segment::bytes).sum::<u64>() as f64;
-        let (ratio, is_overdue) = (bytes(dirty) / bytes(&segments), dirty.iter().any(|it| config.is_overdue(it, now)));
+        let ratio = bytes(dirty) / bytes(&segments);
+        let is_overdue = dirty.iter().any(|segment| self.is_overdue(segment, config, now));
         let is_due = ratio > config.min_dirty_ratio || is_overdue || horizon > self.swept();
         if dirty.is_empty() {
             segments.retain(|segment| segment.base < horizon);
@@ -139,6 +147,13 @@ impl Log {
         expired.min(self.marks().cleaned).min(self.last_stable() + -1)
     }
 
+    /// Whether a segment has dirty offsets that are too old, or that another replica waits for.
+    fn is_overdue(&self, segment: &Segment, config: &CompactionConfig, now: Timestamp) -> bool {
+        let first_dirty = segment.base.max(self.marks().cleaned);
+        let age_ms = now.0.saturating_sub(segment.first_time.or(segment.written_at).0);
+        first_dirty < segment.end && (age_ms > config.max_lag_ms || first_dirty < self.awaited)
+    }
+
     fn swept(&self) -> Offset {
         self.summary.compaction.swept.max(self.start())
     }
@@ -146,15 +161,12 @@ impl Log {
     fn change_compaction(&mut self, change: impl FnOnce(&mut Compaction)) {
         let mut compaction = self.summary.compaction.clone();
         change(&mut compaction);
+        if compaction.marks.cleaned <= self.summary.end {
+            compaction.marks.cleaned_epoch = self.epoch_before(compaction.marks.cleaned);
+        }
         if compaction != self.summary.compaction {
             self.summary.set_compaction(compaction.clone());
             self.queue(Change::Compaction(Box::new(compaction)));
         }
-    }
-}
-
-impl CompactionConfig {
-    fn is_overdue(&self, segment: &Segment, now: Timestamp) -> bool {
-        now.0.saturating_sub(segment.first_time.0) > self.max_lag_ms
     }
 }

@@ -53,6 +53,8 @@ pub struct Log {
     pub(crate) summary: Summary,
     committed: Offset,
     deleted_before: Offset,
+    /// Another replica waits for this one to have cleaned so far.
+    pub(crate) awaited: Offset,
 }
 
 /// As Kafka writes it: `orders-0`.
@@ -66,7 +68,7 @@ impl Log {
     pub(crate) fn new(store: Store, key: LogKey, shared: Arc<Shared>, config: LogConfig, mut summary: Summary) -> Log {
         let committed = shared.view.lock().committed;
         summary.transactions.settle(committed);
-        Log { store, key, shared, config, summary, committed, deleted_before: Offset(0) }
+        Log { store, key, shared, config, summary, committed, deleted_before: Offset(0), awaited: Offset(0) }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -151,12 +153,18 @@ impl Log {
         self.append(batch, now, false);
     }
 
+    /// Whether what lies below `end` can stand alone. It cannot if the rest may have superseded records that are gone,
+    /// or ended transactions that are forgotten. Only an unclean election cuts that deep.
+    pub fn can_truncate(&self, end: Offset) -> bool {
+        end >= self.marks().rewritten.min(self.summary.end).max(self.summary.transactions.settled)
+    }
+
     /// Removes everything from `end` on. Appends may follow at once, unless `end` lies within a batch: that whole batch
     /// goes, perhaps without `end()` showing it, so truncate again, to an offset between two batches.
     ///
-    /// A cut into what is compacted empties the log, since what it takes may have superseded records that are gone.
+    /// A cut that is [too deep](Log::can_truncate) empties the log.
     pub fn truncate(&mut self, mut end: Offset) {
-        if end < self.marks().rewritten.min(self.summary.end) {
+        if !self.can_truncate(end) {
             return self.reset(LogOrigin::default());
         }
         if end < self.summary.start {

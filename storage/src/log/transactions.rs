@@ -22,7 +22,7 @@ pub struct Transactions {
     /// The first offsets of the open and the ended ones.
     unsettled: BTreeSet<Offset>,
     /// Just past the last settled marker.
-    settled: Offset,
+    pub(super) settled: Offset,
     aborted: AbortedIndex,
 }
 
@@ -93,12 +93,6 @@ impl Log {
     /// A copy that later changes to the log leave alone. It is complete up to the last stable offset.
     pub fn aborted(&self) -> AbortedIndex {
         self.summary.transactions.aborted.clone()
-    }
-
-    /// Whether the log would still know its open transactions after a cut at `end`. It does after any cut that spares
-    /// what is committed.
-    pub fn can_truncate(&self, end: Offset) -> bool {
-        end >= self.summary.transactions.settled
     }
 
     pub fn producer(&self, id: i64) -> Option<ProducerState> {

@@ -75,7 +75,7 @@ pub(crate) struct Segment {
     /// What the indexes' last entries hold.
     indexed_position: u64,
     indexed_timestamp: Timestamp,
-    /// The first batch's time, from which the segment's age counts.
+    /// The time of the first batch that has records, from which the segment's age counts.
     pub first_time: Timestamp,
     /// The broker's time at the last append.
     pub written_at: Timestamp,
@@ -117,9 +117,10 @@ impl Segment {
     /// Age is measured in the records' own time, so that replicas roll alike.
     fn takes(&self, batch: &Batch, now: Timestamp, jitter_ms: i64, config: &LogConfig) -> bool {
         let index_bytes = self.size(Kind::OffsetIndex).max(self.size(Kind::TimeIndex));
+        let time = time_of(batch, now);
         let fits = self.size(Kind::Log) + batch.size() as u64 <= config.segment_bytes.min(INDEX_RANGE)
             && batch.end_offset() - self.base <= INDEX_RANGE as i64
-            && batch.max_timestamp().or(now).0.saturating_sub(self.first_time.0) <= config.segment_ms - jitter_ms
+            && time.0.saturating_sub(self.first_time.or(time).0) <= config.segment_ms - jitter_ms
             && index_bytes + LARGEST_ENTRY_BYTES <= config.segment_index_bytes;
         fits || self.base == self.end
     }
@@ -127,7 +128,7 @@ impl Segment {
     /// Whether the two would make one segment. Retention goes by a segment's newest record, so where there is any, old
     /// records must not keep getting newer company.
     pub fn could_absorb(&self, next: &Segment, config: &LogConfig) -> bool {
-        let span_ms = next.last_time().0.saturating_sub(self.first_time.or(next.first_time).0);
+        let span_ms = next.last_time().0.saturating_sub(self.first_time.or(next.first_time).or(next.last_time()).0);
         self.bytes() + next.bytes() <= config.segment_bytes.min(INDEX_RANGE)
             && next.end - self.base <= INDEX_RANGE as i64
             && (config.retention_ms.is_none() || span_ms <= config.segment_ms)
@@ -136,8 +137,8 @@ impl Segment {
     /// Accounts for a batch, and adds any index entries that it earns to `indexes`.
     fn add(&mut self, batch: &Batch, now: Timestamp, config: &LogConfig, indexes: &mut index::NewEntries) {
         let (position, last) = (self.size(Kind::Log), batch.end_offset() + -1);
-        if position == 0 {
-            self.first_time = batch.max_timestamp().or(now);
+        if position == 0 || self.first_time == Timestamp::NONE {
+            self.first_time = time_of(batch, now);
         }
         if batch.max_timestamp() > self.newest.timestamp {
             self.newest = TimeEntry { timestamp: batch.max_timestamp(), last };
@@ -153,6 +154,11 @@ impl Segment {
         self.sizes[Kind::Log as usize] += batch.size() as u64;
         (self.end, self.written_at) = (batch.end_offset(), now);
     }
+}
+
+/// Records without a timestamp count as written now. A batch that compaction has left empty has no time at all.
+fn time_of(batch: &Batch, now: Timestamp) -> Timestamp {
+    if batch.is_empty() { Timestamp::NONE } else { batch.max_timestamp().or(now) }
 }
 
 /// The segments from the one that holds `offset` on.

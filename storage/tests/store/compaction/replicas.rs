@@ -71,6 +71,59 @@ async fn tombstones_and_markers_wait_until_every_replica_has_cleaned_past_them()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_replica_that_tombstones_wait_for_is_due_however_little_of_it_is_dirty() {
+    let (mut scene, mut idle) = with_absent_replica().await;
+    idle.configure(compacted(CompactionConfig { min_dirty_ratio: 1.0, max_lag_ms: i64::MAX, ..eager() }));
+    catch_up(&scene.log, &mut idle, NOW).await;
+    assert_eq!(clean(&mut idle, later(5000)).await, "k=1 t=1 k # x=2");
+    idle.note_awaited(scene.log.wanted_horizon(later(5000)).unwrap());
+    assert_eq!(clean(&mut idle, later(5000)).await, "t=1 k # x=2");
+    assert!(pass(&mut scene.log, later(5000), idle.marks().cleaned, MEMORY_BYTES).await.unwrap());
+    assert_eq!(spelled(&scene.log).await, "t=1 x=2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_key_stays_deleted_on_a_replica_whose_copy_spans_an_unclean_election() {
+    // The tombstone is from before the first leader's last epoch, or from after it.
+    for tombstone_epoch in [2, 4] {
+        let mut scene = Scene::new(compacted(eager())).await;
+        let (mut elected, mut copying) = (scene.replica(1), scene.replica(2));
+        scene.spell(Anyone, "k=1 a=1");
+        catch_up(&scene.log, &mut elected, NOW).await;
+        scene.history.epoch = LeaderEpoch(3);
+        scene.spell(Anyone, "w=lost x=lost y=lost z=lost");
+        scene.clean(10).await;
+        assert!(copy(&scene.log, &mut copying, 1, NOW).await);
+        assert_eq!((copying.end().offset, copying.marks().cleaned), (Offset(1), Offset(6)));
+
+        for (epoch, words) in [(tombstone_epoch, "k b=1 c=1"), (4, "d=1")] {
+            scene.history.epoch = LeaderEpoch(epoch);
+            scene.history.spell(&mut elected, Anyone, words);
+        }
+        clean(&mut elected, later(10)).await;
+        catch_up(&elected, &mut copying, NOW).await;
+        clean(&mut copying, later(10)).await;
+        assert_eq!(clean(&mut copying, later(5000)).await, "a=1 b=1 c=1 d=1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_copies_fillers_rolls_by_the_time_of_the_records() {
+    for words in ["a=1 a=2 b=1", "b=1 a=1 a=2"] {
+        let mut scene = Scene::new(compacted(eager())).await;
+        scene.spell(Anyone, words);
+        scene.history.now = later(3000);
+        scene.spell(Anyone, "c=1");
+        scene.clean(3010).await;
+        let mut replica = scene.replica(1);
+        replica.configure(LogConfig { segment_bytes: 1000, segment_ms: 100, ..compacted(eager()) });
+        catch_up(&scene.log, &mut replica, later(9000)).await;
+        sleep_ms(700).await;
+        assert_eq!(names(&scene.disk, "t-1", ".log").await, [0, 3].map(|base| format!("{base:020}.log")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_replica_that_has_missed_a_purged_tombstone_takes_nothing_until_it_starts_again() {
     let (mut scene, mut absent) = with_absent_replica().await;
     assert_eq!(scene.clean(5000).await, "t=1 x=2");

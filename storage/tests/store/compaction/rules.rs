@@ -141,6 +141,20 @@ async fn a_pass_waits_for_the_dirty_ratio_and_the_least_lag_but_not_beyond_the_g
 }
 
 #[tokio::test(start_paused = true)]
+async fn even_a_small_pass_is_paced() {
+    let mut scene = Scene::new(compacted(eager())).await;
+    scene.spell(Anyone, "a=1 b=1 a=2");
+    settle(&mut scene.log, later(10)).await;
+    let (cleaning, mut paced) = (scene.log.begin_cleaning(later(10), ALONE, MEMORY_BYTES, 0).unwrap(), 0);
+    let pace = |bytes| {
+        paced += bytes;
+        Duration::ZERO
+    };
+    let cleaned = cleaning.run(pace).await.unwrap();
+    assert!(paced >= cleaned.bytes_before, "{paced} bytes");
+}
+
+#[tokio::test(start_paused = true)]
 async fn small_segments_are_merged_and_one_that_would_not_change_is_not_written() {
     let mut scene = Scene::new(compacted(eager())).await;
     scene.spell(Anyone, "x=1 y=1 z=1 a=1 a=2 a=3 a=4 a=5 a=6 a=7 a=8 a=9");
