@@ -28,6 +28,7 @@ const ORDERED: [(&str, &str); 7] = [
 #[rustfmt::skip]
 const KEYS: [&str; 18] = [
     "Name", "Topic", "TopicName", "TopicId", "Index", "Partition", "PartitionIndex", "PartitionId", "GroupId", "MemberId",
+
     "TransactionalId", "ProducerId", "ResourceType", "ResourceName", "Key", "ApiKey", "Feature", "ClientId",
 ];
 
@@ -50,6 +51,7 @@ pub fn key(item: &Value) -> String {
     let parts: Vec<&Value> = match item {
         // Where there is a name, a topic's id is a thing to compare.
         _ if item["Name"].is_string() => vec![&item["Name"]],
+        _ if item["GroupId"].is_string() => vec![&item["GroupId"]],
         Value::Object(members) => KEYS.iter().filter_map(|key| members.get(*key)).collect(),
         plain => vec![plain],
     };
@@ -72,7 +74,7 @@ pub fn normalize(api: &str, reply: &mut Value, own: &str, during: RangeInclusive
             let is_blank = |message: &Value| message.is_null() || message == "" || message == "NONE";
             members.retain(|name, value| !name.ends_with("ErrorMessage") || (succeeded && !is_blank(value)));
             // Kafka may list aborted transactions that begin after the records that it returns.
-            if let Some(last) = members.get("Records").and_then(|batches| items(batches).last()).cloned()
+            if let Some(last) = members.get("Records").map(|batches| items(batches).last().cloned().unwrap_or_default())
                 && let Some(Value::Array(aborted)) = members.get_mut("AbortedTransactions")
             {
                 aborted.retain(|transaction| transaction["FirstOffset"].as_i64() <= last["BaseOffset"].as_i64());

@@ -25,9 +25,12 @@ pub const DELIBERATE: &[Deliberate] = &[
     Deliberate {
         apis: &["Metadata"],
         kafka: "says that a topic which it auto-creates is unknown",
-        logboom: "describes the new topic",
+        logboom: "describes the new topic, or says that its name collides with another's",
         why: "The client is spared a retry.",
-        applies: |case| case.request.body["AllowAutoTopicCreation"] != false && case.holds("ErrorCode", 3, 0),
+        applies: |case| {
+            case.request.body["AllowAutoTopicCreation"] != false
+                && case.codes(|kafka, logboom| kafka == 3 && matches!(logboom, 0 | 17))
+        },
     },
     Deliberate {
         apis: &["Metadata", "DescribeLogDirs", "ListConfigResources", "ElectLeaders"],
@@ -150,6 +153,7 @@ pub const DELIBERATE: &[Deliberate] = &[
         applies: |case| {
             case.within_any(&["retention.ms]", "[segment.ms]", "[segment.jitter.ms]", "[flush.ms]"])
                 && (case.kafka() == ABSENT && case.logboom()["Source"] == 5
+                    || case.holds("Name", "log.retention.hours", "log.retention.ms")
                     || case.holds("Value", Value::Null, "604800000"))
         },
     },
@@ -162,12 +166,12 @@ pub const DELIBERATE: &[Deliberate] = &[
     },
     Deliberate {
         apis: &["AlterConfigs", "IncrementalAlterConfigs"],
-        kafka: "refuses a choice such as `CreateTime` in the wrong case",
-        logboom: "takes it in any case",
-        why: "It can mean only one thing.",
+        kafka: "refuses a choice such as `CreateTime` in the wrong case, and a broker's list with an item twice",
+        logboom: "takes both",
+        why: "Each can mean only one thing.",
         applies: |case| {
-            case.asks("createtime") && case.holds("ErrorCode", 40, 0)
-                || case.asks("createtime") && case.holds("ErrorCode", 42, 0)
+            (case.asks("createtime") || case.asks("compact,compact"))
+                && case.codes(|kafka, logboom| matches!((kafka, logboom), (40 | 42, 0)))
         },
     },
     Deliberate {
@@ -203,10 +207,12 @@ pub const DELIBERATE: &[Deliberate] = &[
     },
     Deliberate {
         apis: &["Produce"],
-        kafka: "answers `UNKNOWN_SERVER_ERROR` to some batches that it cannot unpack",
-        logboom: "answers `INVALID_RECORD` or `CORRUPT_MESSAGE`",
+        kafka: "answers `UNKNOWN_SERVER_ERROR` to some batches that it cannot unpack, and for an unknown codec to the whole request",
+        logboom: "answers `INVALID_RECORD` or `CORRUPT_MESSAGE` for that batch",
         why: "The fault is the batch's.",
-        applies: |case| case.codes(|kafka, logboom| kafka == -1 && matches!(logboom, 2 | 87)),
+        applies: |case| {
+            case.codes(|kafka, logboom| kafka == -1 && (matches!(logboom, 2 | 87) || case.asks("\"Attributes\":7")))
+        },
     },
     Deliberate {
         apis: &["Produce"],
@@ -384,7 +390,9 @@ pub const DELIBERATE: &[Deliberate] = &[
         kafka: "takes `unclean.leader.election.enable` for a single broker",
         logboom: "takes it only for all brokers, or for a topic",
         why: "Only the active controller's value would count.",
-        applies: |case| case.holds("ErrorCode", 0, 40) && case.logboom.contains("must be the same on every broker"),
+        applies: |case| {
+            case.codes(|_, logboom| logboom == 40) && case.logboom.contains("must be the same on every broker")
+        },
     },
     Deliberate {
         apis: &["ConsumerGroupHeartbeat"],
@@ -425,6 +433,34 @@ pub const DELIBERATE: &[Deliberate] = &[
         logboom: "keeps it",
         why: "A refused request changes nothing.",
         applies: |case| case.asks("-vacant") && case.follows("JoinGroup") && case.holds("ErrorCode", 69, 0),
+    },
+    Deliberate {
+        apis: &["AlterConfigs", "IncrementalAlterConfigs"],
+        kafka: "takes any negative `log.retention.ms` for no limit",
+        logboom: "takes only -1, as both do for a topic's `retention.ms`",
+        why: "A mistyped limit would keep records for ever.",
+        applies: |case| case.holds("ErrorCode", 0, 42) && case.logboom.contains("-2\\\" for log.retention.ms"),
+    },
+    Deliberate {
+        apis: &["Fetch"],
+        kafka: "sends a topic that forces zstd to versions before 10",
+        logboom: "answers `UNSUPPORTED_COMPRESSION_TYPE`",
+        why: "Such a client cannot read it, and is told why.",
+        applies: |case| case.request.version < 10 && case.codes(|_, logboom| logboom == 76),
+    },
+    Deliberate {
+        apis: &["CreateTopics", "JoinGroup"],
+        kafka: "checks the replicas before the partitions, the group id before the session timeout, and the protocols before the member id",
+        logboom: "may name the other fault of a request that has both",
+        why: "Both are true.",
+        applies: |case| case.codes(|kafka, logboom| matches!((kafka, logboom), (38, 37) | (24, 26) | (23, 25))),
+    },
+    Deliberate {
+        apis: &["Produce"],
+        kafka: "fails the whole request if a batch has an unknown format",
+        logboom: "fails that partition",
+        why: "The other batches are sound.",
+        applies: |case| case.asks("\"Magic\":3") && case.codes(|kafka, _| kafka == 2),
     },
 ];
 

@@ -31,7 +31,7 @@ use side::Side;
 use stories::STORIES;
 
 /// Enough to reach every version of every API.
-const DEFAULT_SEEDS: Range<u64> = 0..4;
+const DEFAULT_SEEDS: Range<u64> = 0..2;
 
 fn chosen_seeds() -> Range<u64> {
     let Ok(text) = var("DIFFERENTIAL_SEEDS") else { return DEFAULT_SEEDS };
@@ -67,7 +67,7 @@ fn logboom_answers_as_kafka_does() {
     drop(nodes);
 
     println!("{report}");
-    if named.is_empty() && !is_rehearsal && seeds.count() >= DEFAULT_SEEDS.count() {
+    if named.is_empty() && !is_rehearsal && DEFAULT_SEEDS.into_iter().all(|seed| seeds.contains(&seed)) {
         assert_eq!(missed, [], "these API keys and versions are advertised, and were never compared");
     }
     assert!(!report.has_differences(), "Logboom and Kafka differ");

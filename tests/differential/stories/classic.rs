@@ -25,6 +25,8 @@ enum Next {
 pub struct Member {
     client: &'static str,
     pub me: Committer,
+    /// Whether it tries to join under an id that it made up, which only a classic group refuses.
+    pub invents_ids: bool,
     topic: Topic,
     next: Next,
     protocol: Value,
@@ -66,7 +68,15 @@ fn embedded(name: &str, version: i16, body: Value) -> String {
 impl Member {
     pub fn new(client: &'static str, group: &str, topic: &Topic, dice: &Dice) -> Member {
         let me = Committer { instance: json!(dice.one_in(3).then_some(client)), ..Committer::outsider(group) };
-        Member { client, me, topic: topic.clone(), next: Next::Join, protocol: Value::Null, followers: Vec::new() }
+        Member {
+            client,
+            me,
+            invents_ids: true,
+            topic: topic.clone(),
+            next: Next::Join,
+            protocol: Value::Null,
+            followers: Vec::new(),
+        }
     }
 
     /// Hands out the replies that are due, and returns Kafka's description of the group.
@@ -116,7 +126,7 @@ impl Member {
         let id = if restarts { json!("") } else { self.me.member.clone() };
         json!({
             "GroupId": if dice.one_in(30) { "" } else { &self.me.group },
-            "MemberId": dice.mostly(id, json!([format!("{MADE_UP_MEMBER}stranger")])),
+            "MemberId": if self.invents_ids { dice.mostly(id, json!([format!("{MADE_UP_MEMBER}stranger")])) } else { id },
             "GroupInstanceId": self.me.instance,
             "SessionTimeoutMs": dice.mostly(TIMEOUT_MS, json!([0, 5999, 1_800_001])),
             "RebalanceTimeoutMs": TIMEOUT_MS,

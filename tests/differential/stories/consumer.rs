@@ -69,6 +69,7 @@ pub fn migration(pair: &mut Pair, dice: &Dice) {
     let topics = [Topic::create(pair, "a", 2, &[]), Topic::create(pair, "b", 1, &[])];
     let group = pair.name("group");
     let mut old = [classic::Member::new("old", &group, &topics[0], dice)];
+    old[0].invents_ids = false;
     let mut new = Member::new("new", &group, &topics[1..], dice.any(json!([null, "range"])), dice);
     for _ in 0..70 {
         match dice.below(20) {
@@ -162,7 +163,9 @@ impl Member {
         let mut request =
             json!({"GroupId": self.me.group, "MemberId": self.me.member, "MemberEpoch": self.me.generation});
         if is_joining || dice.one_in(4) {
-            let topics: Value = self.topics.iter().filter(|_| !dice.one_in(4)).cloned().collect();
+            // Kafka's uniform assignor may give partitions to a member that subscribes to nothing.
+            let topics: Value =
+                self.topics.iter().filter(|_| self.assignor != "range" || !dice.one_in(4)).cloned().collect();
             request["SubscribedTopicNames"] = topics;
             request["InstanceId"] = self.me.instance.clone();
             request["RebalanceTimeoutMs"] = TIMEOUT_MS.into();

@@ -90,6 +90,8 @@ impl Session {
         if self.id.is_null() {
             (self.epoch, self.by_id) = (0, dice.one_in(2));
         }
+        // Another topic may force zstd, which only one side serves to the oldest versions.
+        let topics = if self.by_id { topics } else { &topics[..1] };
         let partition = |topic: &Topic, index: Value| json!({"FetchOffset": topic.offset(&index, dice), "Partition": index, "PartitionMaxBytes": PLENTY});
         let forgotten = dice.one_in(4).then(|| topic_list(topics, dice, &FETCH_FIELDS, |_, index| index));
         let epoch = dice.mostly(self.epoch, json!([-1, 0, self.epoch + 1]));

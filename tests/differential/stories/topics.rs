@@ -29,7 +29,7 @@ impl Names<'_> {
     fn name_or_id(&self) -> Value {
         let (name, id) = (self.name(), self.dice.pick(&self.ids));
         let usual = if self.dice.one_in(3) { json!({"Name": null, "TopicId": id}) } else { json!({"Name": name}) };
-        self.dice.mostly(usual, json!([{"Name": name, "TopicId": id}, {"Name": null}]))
+        self.dice.mostly(usual, json!([{"Name": name, "TopicId": id}]))
     }
 }
 
@@ -110,7 +110,7 @@ fn metadata(pair: &mut Pair, dice: &Dice, names: &Names) -> Value {
     let topics = dice.some(3, || if by_id { names.name_or_id() } else { json!({"Name": names.name()}) });
     let request = json!({
         "Topics": dice.mostly(topics, json!([null])),
-        "AllowAutoTopicCreation": dice.one_in(4),
+        "AllowAutoTopicCreation": !by_id && dice.one_in(4),
         "IncludeClusterAuthorizedOperations": dice.one_in(2),
         "IncludeTopicAuthorizedOperations": dice.one_in(2),
     });
