@@ -128,7 +128,9 @@ impl Group {
         }
         self.invited.remove(&id);
         self.protocol_type = protocol_type;
-        self.leader.get_or_insert_with(|| id.clone());
+        // A newcomer leads only if nobody is here to follow a leader that has left.
+        let leader = self.leader.take().filter(|leader| self.members.contains_key(leader));
+        self.leader = leader.or_else(|| self.members.keys().next().cloned()).or_else(|| Some(id.clone()));
         self.members.insert(id, member);
         self.rebalance_for_newcomer(now, config.initial_rebalance_delay);
     }
