@@ -155,7 +155,8 @@ impl FetchSessions {
     /// Returns the id that the client should use next, which is none if there is no room.
     pub(super) fn keep(&self, session: Session) -> i32 {
         let (id, now, is_new) = (session.id, Instant::now(), session.next_epoch == 1);
-        if id == NO_SESSION {
+        // As in Kafka, a session ends when its last partition is forgotten.
+        if id == NO_SESSION || (!is_new && session.is_empty()) {
             return NO_SESSION;
         }
         let fits = |idle: &Idle| {
