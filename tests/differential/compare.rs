@@ -73,8 +73,11 @@ pub fn normalize(api: &str, reply: &mut Value, own: &str, during: RangeInclusive
             let succeeded = members.get("ErrorCode").is_some_and(|code| code == 0);
             let is_blank = |message: &Value| message.is_null() || message == "" || message == "NONE";
             members.retain(|name, value| !name.ends_with("ErrorMessage") || (succeeded && !is_blank(value)));
+            if succeeded && members.get("Records").is_some_and(|batches| items(batches).is_empty()) {
+                members.remove("AbortedTransactions");
+            }
             // Kafka may list aborted transactions that begin after the records that it returns.
-            if let Some(last) = members.get("Records").map(|batches| items(batches).last().cloned().unwrap_or_default())
+            if let Some(last) = members.get("Records").and_then(|batches| items(batches).last()).cloned()
                 && let Some(Value::Array(aborted)) = members.get_mut("AbortedTransactions")
             {
                 aborted.retain(|transaction| transaction["FirstOffset"].as_i64() <= last["BaseOffset"].as_i64());

@@ -462,6 +462,13 @@ pub const DELIBERATE: &[Deliberate] = &[
         why: "The other batches are sound.",
         applies: |case| case.asks("\"Magic\":3") && case.codes(|kafka, _| kafka == 2),
     },
+    Deliberate {
+        apis: &["DescribeTopicPartitions"],
+        kafka: "answers `UNKNOWN_SERVER_ERROR` for the empty name",
+        logboom: "answers `INVALID_TOPIC_EXCEPTION`",
+        why: "The fault is the name's.",
+        applies: |case| case.asks("\"Name\":\"\"") && case.codes(|kafka, _| kafka == -1),
+    },
 ];
 
 /// Parts of a path that belong to APIs which Logboom does not serve. Those are outside the test, and no difference.

@@ -101,8 +101,13 @@ impl Member {
             return self.take(&request, &reply);
         }
         let request = if next == Next::Join {
+            let join = self.join(dice);
+            if join["ProtocolType"] == "" || items(&join["Protocols"]).is_empty() {
+                // Kafka creates the group before it refuses these.
+                self.me.anchor(pair);
+            }
             // Older versions would make a second, dynamic member of a static one.
-            pair.request("JoinGroup", if self.me.instance.is_null() { 0.. } else { 5.. }, self.join(dice))
+            pair.request("JoinGroup", if self.me.instance.is_null() { 0.. } else { 5.. }, join)
         } else {
             let partitions = json!({"AssignedPartitions": [{"Topic": self.topic.name, "Partitions": [dice.below(2)]}]});
             let share = embedded("ConsumerProtocolAssignment", 0, partitions);

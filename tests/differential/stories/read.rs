@@ -98,8 +98,7 @@ impl Session {
         let request = json!({
             "SessionId": dice.mostly(self.id.clone(), json!([MADE_UP_SESSION])),
             "SessionEpoch": epoch,
-            "Topics": topic_list(topics, dice, &FETCH_FIELDS, partition),
-            "ForgottenTopicsData": forgotten,
+            "Topics": forgotten.is_none().then(|| topic_list(topics, dice, &FETCH_FIELDS, partition)), "ForgottenTopicsData": forgotten,
         });
         let reply = pair.ask_at("Fetch", if self.by_id != dice.one_in(20) { 13..=i16::MAX } else { 7..=12 }, request);
         if reply["ErrorCode"] == 0 {
