@@ -56,6 +56,8 @@ impl Group {
         // the hash -1, so the epoch will rise.
         let is_target = old.state() == classic::State::Stable && group.targets_cover_topics();
         group.epoch.topics_hash = if is_target { group.topics_hash() } else { -1 };
+        // The next review compares the hash only if it has to look the topics up.
+        group.catalog_version = None;
         group.record_epochs();
         group.reset_alarm();
         if group.journal.open_bytes() > MAX_RECORD_BYTES {
