@@ -223,7 +223,6 @@ impl Log {
             cuts_requested: view.cuts_requested + 1,
             cuts_applied: view.cuts_applied,
             swaps: view.swaps,
-            stored: view.stored.min(start),
             ..View::default()
         };
     }

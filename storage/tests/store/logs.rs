@@ -60,6 +60,20 @@ async fn a_replica_that_starts_mid_log_knows_the_epoch_and_producers_before_it()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reset_does_not_count_as_stored_by_the_records_that_it_replaces() {
+    let rig = Rig::open(&SimDisk::new(0)).await;
+    let [mut leader, mut forked] = [0, 1].map(|index| rig.store.create(partition(1, index), "t", small_segments()));
+    rig.write(&mut leader, 0..5).await;
+    leader.set_committed(Offset(5));
+    leader.trim(Offset(5));
+    rig.write(&mut forked, 10..15).await;
+    forked.reset(leader.origin());
+    assert_eq!(forked.stored(), Offset(0));
+    rig.stored(&forked).await;
+    assert_eq!(forked.stored(), Offset(5));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_epoch_without_records_answers_with_the_one_before_it() {
     let mut log = Rig::open(&SimDisk::new(0)).await.create(1, LogConfig::default());
     assert_eq!(log.epoch_end(LeaderEpoch(3)), LogEnd::default());
