@@ -110,19 +110,24 @@ impl Member {
         if matches!(by.via, Via::OffsetCommit { version: ..FIRST_COMMIT_VERSION }) && !self.is_classic() {
             return Err(ResponseError::UnsupportedVersion);
         }
-        let holding = &self.holding;
-        let held_since = |partition| holding.assigned.get(partition).or_else(|| holding.revoking.get(partition));
-        if by.epoch < holding.epoch && partitions.all(|each| held_since(each).is_some_and(|since| since <= by.epoch)) {
+        let held_then = |each| self.held_since(each).is_some_and(|since| since <= by.epoch);
+        if by.epoch < self.holding.epoch && partitions.all(held_then) {
             return Ok(());
         }
         self.check_epoch(by.epoch)
     }
 
     pub(super) fn check_epoch(&self, epoch: i32) -> Result<(), ResponseError> {
-        if epoch == self.holding.epoch {
-            return Ok(());
-        }
-        Err(if self.is_classic() { ResponseError::IllegalGeneration } else { ResponseError::StaleMemberEpoch })
+        if epoch == self.holding.epoch { Ok(()) } else { Err(self.stale()) }
+    }
+
+    pub(super) fn stale(&self) -> ResponseError {
+        if self.is_classic() { ResponseError::IllegalGeneration } else { ResponseError::StaleMemberEpoch }
+    }
+
+    /// The epoch in which it was given a partition that it still holds.
+    pub(super) fn held_since(&self, partition: PartitionId) -> Option<i32> {
+        self.holding.assigned.get(partition).or_else(|| self.holding.revoking.get(partition))
     }
 
     pub(super) fn renew_session(&mut self, context: &Context) {

@@ -171,7 +171,14 @@ impl Group {
         if by.epoch < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.members.get(by.from.member_id).ok_or(ResponseError::UnknownMemberId)?.admit_commit(by, partitions)
+        let member = self.members.get(by.from.member_id).ok_or(ResponseError::UnknownMemberId)?;
+        let (own, others): (Vec<_>, Vec<_>) = partitions.partition(|each| member.held_since(*each).is_some());
+        // A member can give a partition up and keep its epoch, so the epoch alone does not fence a late commit.
+        let is_taken = |&each: &PartitionId| self.members.values().any(|heir| heir.held_since(each) > Some(by.epoch));
+        if by.epoch < self.target_epoch && others.iter().any(is_taken) {
+            return Err(member.stale());
+        }
+        member.admit_commit(by, own.into_iter().chain(others))
     }
 
     pub fn admit_fetch(&self, member_id: &str, epoch: i32) -> Result<(), ResponseError> {

@@ -160,6 +160,7 @@ fn members_that_come_together_share_one_assignment_but_unsubscribing_does_not_wa
     assert_eq!(world.report("a", 2, ""), "2");
     world.wait(SECOND);
     assert_eq!([world.beat("b", 2), world.beat("c", 2)], ["5 [t0 t2]", "5 [t1 t3]"]);
+    assert_eq!(world.commit("a", 2, &partitions("t0")), Err(ResponseError::StaleMemberEpoch));
 }
 
 #[test]
