@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use logboom_client::admin::Resource;
+use logboom_client::admin::{ConfigChange, Resource};
 use logboom_client::env::Env;
 use logboom_client::{Acks, Admin, Client, ClientConfig, Isolation, NewTopic, Position, TopicPartition};
 use logboom_raft::NodeId;
@@ -30,7 +30,7 @@ use super::history::{Demand, Fact, Micros, Topic};
 use super::local::{Cluster, View, Watcher};
 use super::report::Report;
 use super::scenario::{Fault, Scenario, Verb};
-use super::workload::{Role, Workload, mixed_topics};
+use super::workload::{CONSUMER_GROUPS, Role, Workload, mixed_topics};
 use super::{History, check};
 
 /// The load's topic.
@@ -61,6 +61,8 @@ const PRUNED: &str = "logboom-chaos-pruned";
 const HASTY_SCRUB: [&str; 2] = ["log.scrub.interval.ms=5000", "log.scrub.bytes.per.second=268435456"];
 /// The nodes have no racks, so only a client that asks a follower of its own accord is served by one.
 const FOLLOWERS_SERVE: &str = "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+/// For the load's own groups. A member whose leaving got lost would otherwise keep its partitions for 45 s.
+const GROUP_TIMERS: [(&str, &str); 2] = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")];
 const MAX_VALUE_BYTES: u32 = 200;
 /// A client that does not produce rests for up to the time of this many records, so that all load follows the rate.
 const REST_IN_RECORDS: u64 = 60;
@@ -89,6 +91,7 @@ impl Run {
     pub async fn prepare(&self, cluster: &mut Cluster) -> Result<()> {
         cluster.spares_other_topics = true;
         cluster.settings.insert(0, FOLLOWERS_SERVE.to_owned());
+        cluster.settings.splice(..0, GROUP_TIMERS.map(|(name, ms)| format!("group.consumer.min.{name}={ms}")));
         if self.scenario.0.iter().any(|step| matches!(step.fault, Fault::Each(Verb::Rot, _))) {
             cluster.settings.splice(..0, HASTY_SCRUB.map(str::to_owned));
         }
@@ -103,6 +106,10 @@ impl Run {
                 let topic = settings.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
                 client.create_topic(topic).await.context("cannot make a topic")?;
             }
+            let timers = GROUP_TIMERS.map(|(name, ms)| (format!("consumer.{name}"), ConfigChange::Set(ms.to_owned())));
+            let changes = CONSUMER_GROUPS.map(|group| (Resource::Group(group.to_owned()), timers.to_vec()));
+            let mut altered = Admin::from(client).alter_configs(&changes.into()).await.into_values();
+            altered.try_for_each(|altered| altered).context("cannot set the timers of the load's groups")?;
             cluster.own_topics.push(TOPIC.to_owned());
         }
         Ok(())

@@ -13,6 +13,12 @@ const COPIES: &str = "logboom-chaos-copies";
 /// Compacted, and written both in transactions and outside them.
 const KEYED: &str = "logboom-chaos-keyed";
 
+const READERS: &str = "logboom-chaos-readers";
+const COPIERS: &str = "logboom-chaos-copiers";
+const BEATING: &str = "logboom-chaos-beating";
+/// Those that use KIP-848's protocol, whose timers are the broker's to set.
+pub const CONSUMER_GROUPS: [&str; 3] = [READERS, COPIERS, BEATING];
+
 /// The topics that [`Workload::add_transactions_and_compaction`] needs.
 pub fn mixed_topics() -> [NewTopic; 3] {
     let eager = [
@@ -32,7 +38,7 @@ impl Workload {
     pub fn add_mix(&mut self, topic: &str, partitions: i32, max_value_bytes: u32) {
         let produce = Role::Produce { acks: Acks::All, max_value_bytes };
         let assignor = if self.env.random.next() { Assignor::Range } else { Assignor::CooperativeSticky };
-        let consume = Role::Consume { group: "logboom-chaos-readers", assignor, migrates: true };
+        let consume = Role::Consume { group: READERS, assignor, migrates: true };
         for index in 0..partitions {
             let acks = if index % 2 == 0 { Acks::Leader } else { Acks::All };
             let plain = Role::ProducePlain { acks, max_value_bytes };
@@ -41,13 +47,13 @@ impl Workload {
                 self.add(&TopicPartition::new(topic, index), role);
             }
         }
-        let (joined, beating, assigned) = ("logboom-chaos-joined", "logboom-chaos-beating", "logboom-chaos-assigned");
+        let (joined, assigned) = ("logboom-chaos-joined", "logboom-chaos-assigned");
         for role in [
             Role::ListEnd,
             Role::TailAt,
             Role::Zombie { group: joined, protocol: GroupProtocol::Classic },
             Role::FetchOffset { group: joined },
-            Role::Zombie { group: beating, protocol: GroupProtocol::Consumer },
+            Role::Zombie { group: BEATING, protocol: GroupProtocol::Consumer },
             Role::Commit { group: assigned, joins: false },
             Role::FetchOffsetAt { group: assigned },
         ] {
@@ -63,7 +69,7 @@ impl Workload {
         for (own, other) in [(&ledger[0], &ledger[1]), (&ledger[1], &ledger[0])] {
             let group = "logboom-chaos-transacted";
             self.add(own, Role::Transact { also: vec![other.clone(), keyed.clone()], group });
-            self.add(own, Role::Copy { group: "logboom-chaos-copiers", to: copies.clone() });
+            self.add(own, Role::Copy { group: COPIERS, to: copies.clone() });
             self.add(own, Role::FetchOffset { group });
         }
         self.add(&ledger[0], Role::ListEnd);

@@ -26,7 +26,7 @@ use actor::Actor;
 pub use calls::{create, place, poll, producer_config, prompt, read_all, write};
 use logboom_client::env::Env;
 use logboom_client::{Address, Client, ClientConfig, Error, ProduceError, TopicPartition};
-pub use mix::mixed_topics;
+pub use mix::{CONSUMER_GROUPS, mixed_topics};
 use notebook::Notebook;
 use parking_lot::Mutex;
 pub use role::Role;

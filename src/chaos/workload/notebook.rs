@@ -23,6 +23,8 @@ pub struct Notebook {
     /// The partitions whose records a client deletes.
     pub pruned: BTreeSet<TopicPartition>,
     pub pace: Option<Pace>,
+    /// No member leaves its group any more.
+    pub settling: bool,
     pub stopping: bool,
     pulses: BTreeMap<Name, Pulse>,
     began: Instant,
@@ -52,6 +54,7 @@ impl Notebook {
             transactional: BTreeSet::new(),
             pruned: BTreeSet::new(),
             pace: None,
+            settling: false,
             stopping: false,
             pulses: BTreeMap::new(),
             began: Instant::now(),

@@ -79,7 +79,7 @@ impl Actor {
             let group_protocol = if migrates { self.any_protocol() } else { GroupProtocol::Classic };
             let config = ConsumerConfig { assignors: vec![assignor], group_protocol, ..self.consumer_config(group) };
             let mut consumer = self.subscribe(config)?;
-            while !(migrates && self.below(MIGRATES_ONE_IN) == 0) {
+            while !(migrates && self.below(MIGRATES_ONE_IN) == 0) || self.notebook.lock().settling {
                 if !self.rested().await {
                     return Ok(());
                 }

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use futures::future::join_all;
-use kafka_protocol::ResponseError::{LeaderNotAvailable, OffsetOutOfRange};
+use kafka_protocol::ResponseError::{GroupIdNotFound, LeaderNotAvailable, OffsetOutOfRange};
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use logboom_client::{Admin, Client, Error, Isolation, Position, text};
@@ -34,6 +34,7 @@ impl Workload {
     }
 
     async fn end(mut self, bound: Duration, with_replicas: bool) -> History {
+        self.notebook.lock().settling = true;
         self.demand_progress(bound).await;
         let groups: BTreeSet<_> = self.notebook.lock().consumed.keys().map(|&(group, _)| group).collect();
         join_all(groups.into_iter().map(|group| self.demand(Demand::GroupsStable, group, bound, self.stable(group))))
@@ -71,10 +72,14 @@ impl Workload {
 
     async fn stable(&self, group: &str) -> Result<(), Error> {
         let admin = Admin::from(Client::with_env(prompt(self.bootstrap.clone()), self.env.clone()));
-        while only(admin.describe_groups(&[group]).await.into_values().collect())??.state != "Stable" {
-            sleep(PROBE_INTERVAL).await;
+        loop {
+            match only(admin.describe_groups(&[group]).await.into_values().collect())? {
+                Ok(described) if described.state == "Stable" => return Ok(()),
+                // That is the answer if the group changes protocol between the two ways of asking.
+                Err(error) if error.code() != Some(GroupIdNotFound) => return Err(error),
+                _ => sleep(PROBE_INTERVAL).await,
+            }
         }
-        Ok(())
     }
 
     /// The write comes after the ISR is full, so that every replica holds all that is then read.

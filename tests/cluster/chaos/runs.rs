@@ -59,7 +59,7 @@ async fn a_crash_is_a_violation_whose_evidence_is_kept_and_can_be_checked_again(
 #[tokio::test]
 async fn a_kept_history_passes_until_its_records_go_missing() {
     let mut chaos = Chaos::start(&["--nodes", "1", "--scenario", "at 0 s heal", "--duration", "2s", "--keep"]);
-    assert_says(&chaos.exits_with(0).await, &["Unused: ", "exactly-once"]);
+    assert_says(&chaos.exits_with(0).await, &["PASSED", "exactly-once"]);
     let path = chaos.kept().join("history.jsonl");
     assert_says(&fs::read_to_string(&path).unwrap(), &[r#""group":"logboom-chaos-assigned""#]);
     assert_says(&Chaos::start(&["check", path.to_str().unwrap()]).exits_with(0).await, &["PASSED"]);
