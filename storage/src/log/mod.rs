@@ -191,20 +191,22 @@ impl Log {
 
     /// Empties the log, to continue at `origin`.
     pub fn reset(&mut self, LogOrigin(summary): LogOrigin) {
-        self.clear(summary.start);
+        // Until the committer has recorded the new start, the old records stand in for it only if they lead up to it.
+        let leads_up = self.epoch_before(summary.start) == summary.epochs.last();
+        self.clear(summary.start, if leads_up { self.stored().min(summary.start) } else { Offset(0) });
         self.committed = summary.start;
         self.summary = summary.clone();
         self.queue(Change::Reset(Box::new(summary)));
     }
 
     pub fn delete(self) {
-        self.clear(Offset(0));
+        self.clear(Offset(0), Offset(0));
         self.queue(Change::Remove { set_aside: false });
     }
 
     /// Takes the log out of the store, but keeps its files, in a directory whose name ends in `-stray`.
     pub fn set_aside(self) {
-        self.clear(Offset(0));
+        self.clear(Offset(0), Offset(0));
         self.queue(Change::Remove { set_aside: true });
     }
 
@@ -214,12 +216,12 @@ impl Log {
         self.queue(Change::Append { batch, now, keep_cached });
     }
 
-    /// Nothing counts as stored until the committer has recorded the new start.
-    fn clear(&self, start: Offset) {
+    fn clear(&self, start: Offset, stored: Offset) {
         let view = &mut *self.shared.view.lock();
         *view = View {
             start,
             committed: start,
+            stored,
             cuts_requested: view.cuts_requested + 1,
             cuts_applied: view.cuts_applied,
             swaps: view.swaps,

@@ -66,7 +66,8 @@ async fn a_reset_does_not_count_as_stored_by_the_records_that_it_replaces() {
     rig.write(&mut leader, 0..5).await;
     leader.set_committed(Offset(5));
     leader.trim(Offset(5));
-    rig.write(&mut forked, 10..15).await;
+    (0..5).for_each(|number| drop(append(&mut forked, batch(&[number], 100, None), LeaderEpoch(EPOCH.0 + 1))));
+    rig.stored(&forked).await;
     forked.reset(leader.origin());
     assert_eq!(forked.stored(), Offset(0));
     rig.stored(&forked).await;
