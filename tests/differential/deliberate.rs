@@ -469,6 +469,15 @@ pub const DELIBERATE: &[Deliberate] = &[
         why: "The fault is the name's.",
         applies: |case| case.asks("\"Name\":\"\"") && case.codes(|kafka, _| kafka == -1),
     },
+    Deliberate {
+        apis: &["OffsetCommit"],
+        kafka: "takes a commit at a member's own epoch in a partition that another was given at a later one",
+        logboom: "refuses it as stale",
+        why: "A late commit must not overwrite its successor's.",
+        applies: |case| {
+            case.request.body["GenerationIdOrMemberEpoch"].as_i64() > Some(0) && case.holds("ErrorCode", 0, 113)
+        },
+    },
 ];
 
 /// Parts of a path that belong to APIs which Logboom does not serve. Those are outside the test, and no difference.

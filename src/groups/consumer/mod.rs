@@ -172,13 +172,12 @@ impl Group {
             return Ok(());
         }
         let member = self.members.get(by.from.member_id).ok_or(ResponseError::UnknownMemberId)?;
-        let (own, others): (Vec<_>, Vec<_>) = partitions.partition(|each| member.held_since(*each).is_some());
+        let (epoch, mut partitions) = (by.epoch, Vec::from_iter(partitions));
+        member.admit_commit(by, partitions.iter().copied())?;
         // A member can give a partition up and keep its epoch, so the epoch alone does not fence a late commit.
-        let is_taken = |&each: &PartitionId| self.members.values().any(|heir| heir.held_since(each) > Some(by.epoch));
-        if by.epoch < self.target_epoch && others.iter().any(is_taken) {
-            return Err(member.stale());
-        }
-        member.admit_commit(by, own.into_iter().chain(others))
+        partitions.retain(|&each| epoch < self.target_epoch && member.held_since(each).is_none());
+        let is_taken = |&each: &PartitionId| self.members.values().any(|heir| heir.held_since(each) > Some(epoch));
+        if partitions.iter().any(is_taken) { Err(member.stale()) } else { Ok(()) }
     }
 
     pub fn admit_fetch(&self, member_id: &str, epoch: i32) -> Result<(), ResponseError> {
