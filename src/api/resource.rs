@@ -8,15 +8,13 @@ use logboom_raft::{Image, NodeId};
 use super::admin;
 use super::failure::Failure;
 use crate::config::{Config, Ignored, SETTINGS, Setting, protection};
+use crate::wire::MAX_STRING_BYTES;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
 pub const BROKER_LOGGER: i8 = 8;
 pub const CLIENT_METRICS: i8 = 16;
 pub const GROUP: i8 = 32;
-
-/// The longest string that every version of the protocol can carry.
-const MAX_GROUP_BYTES: usize = i16::MAX as usize;
 
 /// What a request's resource type and name refer to.
 pub fn scope(image: &Image, resource_type: i8, name: &str) -> Result<ConfigScope, Failure> {
@@ -31,8 +29,8 @@ pub fn scope(image: &Image, resource_type: i8, name: &str) -> Result<ConfigScope
             let id = name.parse().ok().map(NodeId).filter(|id| image.brokers.contains_key(id));
             id.map(ConfigScope::Broker).ok_or_else(|| invalid(format!("No broker has the id {name:?}.")))
         }
-        GROUP if (1..=MAX_GROUP_BYTES).contains(&name.len()) => Ok(ConfigScope::Group(name.to_owned())),
-        GROUP => Err(invalid(format!("A group's name must have from 1 to {MAX_GROUP_BYTES} bytes."))),
+        GROUP if (1..=MAX_STRING_BYTES).contains(&name.len()) => Ok(ConfigScope::Group(name.to_owned())),
+        GROUP => Err(invalid(format!("A group's name must have from 1 to {MAX_STRING_BYTES} bytes."))),
         other => Err(invalid(format!("Resources of type {other} have no configs here."))),
     }
 }
@@ -82,10 +80,6 @@ pub fn check_together(config: &Config, image: &Image, scope: &ConfigScope, confi
     };
     let require = |holds: bool, rule: String| if holds { Ok(()) } else { Err(Failure::new(InvalidConfig, rule)) };
     match scope {
-        ConfigScope::Topic(_) => {
-            let (least, most) = ("min.compaction.lag.ms", "max.compaction.lag.ms");
-            require(number(least) <= number(most), format!("{least} must not be above {most}."))
-        }
         ConfigScope::Group(_) => {
             for name in configs.keys() {
                 // The bounds of consumer.session.timeout.ms are group.consumer.{min,max}.session.timeout.ms.
@@ -98,9 +92,10 @@ pub fn check_together(config: &Config, image: &Image, scope: &ConfigScope, confi
             require(number(interval) < number(timeout), format!("{timeout} must be greater than {interval}."))
         }
         _ => {
-            let (least, most) = ("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms");
-            let own = |name| configs.get(name).and_then(|ms| ms.parse::<i64>().ok()).or_else(|| number(name));
-            require(own(least) <= own(most), format!("{least} must not be above {most}."))
+            let prefix = if is_brokers(scope) { "log.cleaner." } else { "" };
+            let [least, most] = ["min", "max"].map(|end| format!("{prefix}{end}.compaction.lag.ms"));
+            let own = |name: &str| configs.get(name).and_then(|ms| ms.parse::<i64>().ok()).or_else(|| number(name));
+            require(own(&least) <= own(&most), format!("{least} must not be above {most}."))
         }
     }
 }

@@ -45,15 +45,13 @@ use self::owned::OwnedSlot;
 pub use self::request::{Committer, Identity, Refusal, Via};
 pub use self::retention::LogStarts;
 use crate::config::ConsumerTimers;
+use crate::wire::MAX_STRING_BYTES;
 
 /// How long a client waits for the quorum before it is told to retry. It is Kafka's `offsets.commit.timeout.ms`.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a group waits before it tries again to store something.
 const STORE_RETRY: Duration = Duration::from_secs(1);
-
-/// The longest string that every version of every reply, and the view, can carry.
-const MAX_STRING_BYTES: usize = i16::MAX as usize;
 
 /// The most that one commit or one generation may weigh. Kafka allows 1 MiB.
 const MAX_RECORD_BYTES: usize = 4 << 20;

@@ -20,9 +20,7 @@ use tracing::{debug, info};
 use super::rules::{self, Halt, Request};
 use super::{ConnectionRank, PATIENCE, markers};
 use crate::broker::Broker;
-
-/// The longest string that every version of every reply can carry.
-const MAX_ID_BYTES: usize = i16::MAX as usize;
+use crate::wire::MAX_STRING_BYTES;
 
 /// A queued write. After an error it may still land.
 type Written = Shared<BoxFuture<'static, Result<(), ResponseError>>>;
@@ -83,7 +81,7 @@ pub async fn read(broker: &Arc<Broker>, slot: Slot) -> Result<SlotTransactions, 
 }
 
 pub fn slot_of(id: &str) -> Result<Slot, ResponseError> {
-    (1..=MAX_ID_BYTES).contains(&id.len()).then(|| Slot::of(id)).ok_or(ResponseError::InvalidRequest)
+    (1..=MAX_STRING_BYTES).contains(&id.len()).then(|| Slot::of(id)).ok_or(ResponseError::InvalidRequest)
 }
 
 async fn landed(written: Written, deadline: Instant) -> Result<(), ResponseError> {
